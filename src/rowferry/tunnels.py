@@ -1,15 +1,19 @@
 """SSH tunnels, through OpenSSH's own client, so that users' keys, agents and ~/.ssh/config work as they do elsewhere.
 
 Each connection to the tunnel's port gets an `ssh -W` of its own. That ends with the connection or with this process,
-however it ends, and a bastion that has restarted needs no care.
+however it ends, and a bastion that has restarted needs no care. Any user of the machine can connect to that port, so
+only this process's connections are served.
 """
 
+import ctypes
+import os
 import re
 import shutil
 import socket
 import subprocess
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -26,6 +30,7 @@ _BASTION = re.compile(rf"(?:(\w[\w.@-]*)@)?({_HOST})(?::(\d{{1,5}}))?", re.ASCII
 _OPTIONS = ("BatchMode=yes", "StrictHostKeyChecking=yes", "ConnectTimeout=10", "ServerAliveInterval=30")
 _SSH_FAILED = 255
 _CHUNK_BYTES = 256 << 10
+_ADDRESS_BYTES = 8  # the family, port and address of a sockaddr_in
 
 
 @dataclass(frozen=True)
@@ -84,16 +89,23 @@ class Tunnel:
         while True:
             try:
                 client, _ = self._listener.accept()
-                client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             except OSError:  # The client gave up, or the process is short of handles.
                 time.sleep(0.1)
                 continue
-            threading.Thread(target=self._carry, args=(client,), name="rowferry-tunnel", daemon=True).start()
+            threading.Thread(target=self._serve, args=(client,), name="rowferry-tunnel", daemon=True).start()
+
+    def _serve(self, client: socket.socket) -> None:
+        with client:
+            try:
+                if _is_from_this_process(client):
+                    client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    self._carry(client)
+            except OSError as error:
+                self.complaint = str(error)
 
     def _carry(self, client: socket.socket) -> None:
         # In a session of its own, ssh outlives a Ctrl-C for as long as rowferry needs to clean up.
         with (
-            client,
             TemporaryFile() as errors,
             subprocess.Popen(
                 self._command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, start_new_session=True
@@ -124,6 +136,41 @@ def _send(client: socket.socket, pipe: IO[bytes]) -> None:
                 data = data[pipe.write(data) :]
 
 
+def _is_from_this_process(client: socket.socket) -> bool:
+    """Looks for the connection's other end among our descriptors. Where the system lists none, any may be ours."""
+    try:
+        descriptors = [int(name) for name in os.listdir("/dev/fd")]
+    except FileNotFoundError:  # Windows
+        return True
+    if client.fileno() not in descriptors:  # FreeBSD lists only the standard streams.
+        return True
+    near, far = _ends(client.fileno())
+    return bool(far) and any(_ends(descriptor) == (far, near) for descriptor in descriptors)
+
+
+def _ends(descriptor: int) -> tuple[bytes, bytes]:
+    """Gives a socket's own address and its peer's, each empty if there is none.
+
+    Python would need a socket object for that, which can change the blocking mode of a driver's socket.
+    """
+
+    def address(call: Callable[..., int]) -> bytes:
+        found, size = ctypes.create_string_buffer(_ADDRESS_BYTES), ctypes.c_uint32(_ADDRESS_BYTES)
+        return b"" if call(descriptor, found, ctypes.byref(size)) else found.raw
+
+    return address(_libc().getsockname), address(_libc().getpeername)
+
+
 @cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
 def tunnel_along(route: Route) -> Tunnel:
+    return _tunnel_of(os.getpid(), route)
+
+
+@cache
+def _tunnel_of(process: int, route: Route) -> Tunnel:
+    """Opens one in each process, a forked one too."""
     return Tunnel(route)

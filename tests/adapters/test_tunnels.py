@@ -1,11 +1,14 @@
 """Sources and targets behind a real OpenSSH server."""
 
 import json
+import socket
 import subprocess
+import sys
 
 import pytest
 
 import rowferry
+from rowferry.tunnels import LOOPBACK, Route, tunnel_along
 from tests.conformance import VERSIONED
 from tests.support.engines.bastion import bastion
 
@@ -53,6 +56,18 @@ def test_an_unknown_or_changed_host_key_and_a_wrong_login_are_refused(ferry, sou
     project(ferry, source={"url": source.url, **ssh, "ssh_key": "host"})
     with pytest.raises(rowferry.DatabaseError, match="Permission denied"):
         rowferry.discover()
+
+
+def test_only_the_process_that_opened_a_tunnel_is_served(tmp_path):
+    with bastion(tmp_path) as keys:
+        files = (str(tmp_path / keys[name]) for name in ("ssh_key", "ssh_known_hosts"))
+        # It leads to the bastion's own port, whose server speaks first.
+        address = LOOPBACK, tunnel_along(Route(keys["ssh"], LOOPBACK, int(keys["ssh"].split(":")[1]), *files)).port
+        with socket.create_connection(address, 20) as own:
+            assert own.recv(4) == b"SSH-"
+            other = f"import socket; print(socket.create_connection({address}, 20).recv(4))"
+            assert subprocess.check_output([sys.executable, "-c", other], text=True) == "b''\n"
+    assert (tmp_path / "sshd.log").read_text().count("Accepted publickey") == 1
 
 
 @pytest.mark.parametrize(
