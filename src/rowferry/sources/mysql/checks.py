@@ -16,8 +16,7 @@ def check(
     connection: MysqlConnection, dialect: MysqlDialect, tables: Sequence[Table], horizon: Horizon
 ) -> list[Finding]:
     version, login, database = connection.query("SELECT VERSION(), CURRENT_USER(), DATABASE()")[0]
-    user, _, host = login.rpartition("@")
-    account = f"{dialect.text(user)}@{dialect.text(host)}"
+    account = connection.account()
     findings = [Finding("server", f"version {version}, as {login}")]
     cipher = connection.query("SHOW SESSION STATUS LIKE 'Ssl_cipher'")[0][1]
     findings.append(Finding("encryption", cipher or "the connection is not encrypted"))

@@ -16,7 +16,7 @@ from rowferry.model.secrets import without_values
 from rowferry.model.url import Url
 from rowferry.ports import log_statement
 from rowferry.sources.mysql.dialect import MysqlDialect
-from rowferry.sources.mysql.login import login_parameters, silence_limit
+from rowferry.sources.mysql.login import allows_clear_text, login_parameters, silence_limit
 from rowferry.sources.mysql.values import split_rows
 
 # These decide how a ROW_FILTER is parsed, and stay as the server has them. Others can change the values that are read.
@@ -43,6 +43,21 @@ class _Driver(pymysql.Connection):
 
     _rfile: Any
     _sock: Any
+    _secure: bool  # whether it has TLS, or is a Unix socket
+
+    def __init__(self, url: Url) -> None:
+        super().__init__(**login_parameters(url), defer_connect=True)
+        self._url, self._allows_clear_text = url, allows_clear_text(url)
+
+    def write_packet(self, payload: bytes) -> None:
+        """Refuses to send the password in clear text, which PyMySQL does for any server that asks."""
+        driver: Any = self
+        if not (self._secure or self._allows_clear_text) and driver.password and payload == driver.password + b"\0":
+            raise DatabaseError(
+                f"cannot connect to {self._url}: the server asks for the password in clear text, without TLS.",
+                "Use TLS. If the network is safe, add ?enable_cleartext_plugin=yes to the URL.",
+            )
+        super().write_packet(payload)
 
     def log_in(self) -> None:
         """Connects. The driver's connect_timeout does not cover the login, so until then reads have it too."""
@@ -107,6 +122,11 @@ class MysqlConnection:
         if warnings:
             self._refuse_lost_values()
         return rows
+
+    def account(self) -> str:
+        """Spells the login's account as GRANT takes it."""
+        user, _, host = self.query("SELECT CURRENT_USER()")[0][0].rpartition("@")
+        return "@".join(map(MysqlDialect().text, (user, host)))
 
     def fields(self, sql: str) -> list[Any]:
         """Describes a result. A cursor's own description lacks the flags."""
@@ -229,6 +249,6 @@ def _translated(url: Url, sql: str, doing: str = "", remedy: str = "") -> Iterat
 
 def _connect(url: Url) -> _Driver:
     with _translated(url, "", f"cannot connect to {url}: ", "Check the URL, and that the server is running."):
-        driver = _Driver(**login_parameters(url), defer_connect=True)
+        driver = _Driver(url)
         driver.log_in()
         return driver

@@ -11,7 +11,6 @@ from rowferry.model.log import LogChanges, LogCheck, LogPosition, LogReading, Lo
 from rowferry.model.reading import Finding, SourceOptions
 from rowferry.model.url import Url
 from rowferry.sources.mysql.connection import MysqlConnection, error_code
-from rowferry.sources.mysql.dialect import MysqlDialect
 from rowferry.sources.mysql.log_events import LOST, Reader, Scan, stamp_of
 from rowferry.sources.mysql.log_server import Extent, LogServer, Obstacle, Point
 from rowferry.sources.mysql.log_tables import LoggedTable, logged_table
@@ -78,9 +77,7 @@ def _try_reading(
     except DatabaseError as error:
         if error_code(error) not in _DENIED:
             raise
-        user, _, host = connection.query("SELECT CURRENT_USER()")[0][0].rpartition("@")
-        account = "@".join(map(MysqlDialect().text, (user, host)))
-        grant = f"GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {account};"
+        grant = f"GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {connection.account()};"
         return Obstacle("the login may not read it.", grant)
 
 

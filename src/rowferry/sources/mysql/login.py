@@ -4,11 +4,15 @@ import ssl
 from typing import Any
 
 from rowferry.drivers.options import connect_timeout, known_options, read_timeout
+from rowferry.model.control import truth
 from rowferry.model.errors import ConfigError
 from rowferry.model.url import Url
 
 # "charset" is common in SQLAlchemy's URLs. It is accepted and has no effect, because only utf8mb4 carries all text.
-_OPTIONS = ("charset", "connect_timeout", "read_timeout", "ssl_ca", "ssl_cert", "ssl_key", "ssl_mode", "unix_socket")
+_OPTIONS = (
+    *("charset", "connect_timeout", "enable_cleartext_plugin", "read_timeout"),
+    *("ssl_ca", "ssl_cert", "ssl_key", "ssl_mode", "unix_socket"),
+)
 _SSL_MODES = ("disabled", "preferred", "required", "verify_ca", "verify_identity")
 
 
@@ -31,6 +35,13 @@ def login_parameters(url: Url) -> dict[str, Any]:
 
 def silence_limit(url: Url) -> int:
     return read_timeout(url, known_options(url, _OPTIONS))
+
+
+def allows_clear_text(url: Url) -> bool:
+    allows = truth(known_options(url, _OPTIONS).get("enable_cleartext_plugin", "no"))
+    if allows is None:
+        raise ConfigError(f"enable_cleartext_plugin of {url} is neither yes nor no.", "Correct it.")
+    return allows
 
 
 def _encryption(url: Url, options: dict[str, str]) -> dict[str, Any]:
