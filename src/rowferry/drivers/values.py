@@ -42,6 +42,14 @@ def rounded_floats(expression: str, engine: str) -> TableError:
     )
 
 
+def changed_type(column: Column, advice: str = "") -> TableError:
+    """Returns the error for values of another type than the one that their column was planned with."""
+    return TableError(
+        f'column "{column.name}" is no longer the {column.declared} that the catalogue calls it.',
+        f"If the table was just altered, run again. {advice}".rstrip(),
+    )
+
+
 def valid_text(column: str, encoded: pa.Array) -> pa.Array:
     """Converts a binary array, which must hold UTF-8, to text."""
     try:

@@ -38,6 +38,8 @@ def test_an_enabled_filter_marks_its_table_and_the_views_over_it(source, adapter
         source.execute(f"CREATE TABLE {name} (id int)")
     for statement in (
         "CREATE VIEW over_filtered AS SELECT id FROM filtered",
+        "CREATE SYNONYM alias FOR dbo.filtered",
+        "CREATE VIEW over_alias AS SELECT id FROM alias",
         "CREATE VIEW over_blocked AS SELECT id FROM blocked",
         "CREATE FUNCTION dbo.f(@id int) RETURNS TABLE WITH SCHEMABINDING AS RETURN SELECT 1 AS ok WHERE @id > 0",
         "CREATE SECURITY POLICY a ADD FILTER PREDICATE dbo.f(id) ON dbo.filtered, "
@@ -45,7 +47,8 @@ def test_an_enabled_filter_marks_its_table_and_the_views_over_it(source, adapter
         "CREATE SECURITY POLICY b ADD FILTER PREDICATE dbo.f(id) ON dbo.disabled WITH (STATE = OFF)",
     ):
         source.execute(statement)
-    assert [table.name.name for table in adapter.catalog().tables if table.is_filtered] == ["filtered", "over_filtered"]
+    filtered = [table.name.name for table in adapter.catalog().tables if table.is_filtered]
+    assert filtered == ["filtered", "over_alias", "over_filtered"]
 
 
 def test_uncommitted_ddl_stops_its_own_table_alone(source, adapter):

@@ -124,7 +124,10 @@ def test_a_login_that_cannot_see_policies_loads_nothing_until_it_can_or_that_is_
     assert "Grant it VIEW DEFINITION" in ferry.attempt(source=url).failed[0].error
     allowing = replace(reader, options={**reader.options, "row_security": "on"})
     assert ferry.load(source=url_text(allowing)).rows_inserted == 1
-    source.execute(f"GRANT VIEW DEFINITION TO {user}")
+    source.execute("CREATE SCHEMA policies")
+    source.execute(f"GRANT VIEW DEFINITION TO {user}; DENY VIEW DEFINITION ON SCHEMA::policies TO {user}")
+    assert "no DENY on a schema" in ferry.attempt(source=url).failed[0].error
+    mend(source, amiss(reader))
     assert not ferry.attempt(source=url).failed
 
 
@@ -138,9 +141,13 @@ def test_what_is_made_from_a_masked_column_waits_for_the_right_to_unmask(ferry, 
         source.execute(f"GRANT {grant} TO {user}")
     ferry.control("t", "FULL", exclude_columns="pay")
     ferry.control("v", "FULL")
-    of_table, of_view = (entry.error for entry in ferry.attempt(source=url).failed)
+    ferry.control("named", "FULL", source_query="SELECT id, PAY + 1 AS raised FROM t")
+    ferry.control("star", "FULL", source_query="SELECT * FROM t")
+    ferry.control("plain", "FULL", source_query="SELECT id * 2 AS n, COUNT( * ) /* all */ AS c FROM t GROUP BY id")
+    *of_queries, of_table, of_view = (entry.error for entry in sorted(ferry.attempt(source=url).failed, key=str))
+    assert ['may read the column "pay"' in error for error in of_queries] == [True, True]
     assert '"twice" is masked' in of_table
-    assert "the view reads a table" in of_view or "sql_expression_dependencies" in of_view
+    assert "it reads a table" in of_view or "sql_expression_dependencies" in of_view
     source.execute(f"GRANT UNMASK TO {user}")
     ferry.run(source=url)
     assert (ferry.values("t", "twice"), ferry.values("v", "raised")) == ([10], [6])

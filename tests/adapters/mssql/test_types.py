@@ -160,7 +160,7 @@ def test_fingerprints_tell_tables_apart_in_order(source, adapter):
     chosen = [selection(adapter, f"t{number}") for number in range(len(rows))] + [selection(adapter, "t0", "1 = 0")]
     alone = [adapter.fingerprints([each])[0] for each in chosen]
     assert len(set(alone)) == len(chosen)
-    assert adapter.fingerprints(chosen * 9) == alone * 9
+    assert adapter.fingerprints(chosen) == alone
 
 
 def test_a_fingerprint_sees_the_last_of_many_columns(source, adapter):

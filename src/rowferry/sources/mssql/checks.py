@@ -9,11 +9,11 @@ from rowferry.model.reading import Finding
 from rowferry.sources.mssql.catalog import OBJECT_NAME, USER_OBJECTS
 from rowferry.sources.mssql.connection import MssqlConnection
 from rowferry.sources.mssql.dialect import MssqlDialect
-from rowferry.sources.mssql.security import SEES_POLICIES
+from rowferry.sources.mssql.security import missing_grants
 from rowferry.sources.mssql.state import ServerState, oldest_writer, read_state
 from rowferry.sources.mssql.types import is_masked
 
-_WHO = f"SELECT DB_NAME(), USER_NAME(), SUSER_SNAME(), {SEES_POLICIES}"
+_WHO = "SELECT DB_NAME(), USER_NAME(), SUSER_SNAME()"
 
 # Permission on a table fails if a single column is denied, and a user may have excluded that very column.
 _DENIED = f"""
@@ -26,7 +26,7 @@ WHERE {USER_OBJECTS} AND HAS_PERMS_BY_NAME({OBJECT_NAME}, 'OBJECT', 'SELECT') = 
 
 def check(connection: MssqlConnection, dialect: MssqlDialect, tables: Sequence[Table]) -> list[Finding]:
     state = read_state(connection)
-    ((database, user, login, sees_policies),) = connection.query(_WHO)
+    ((database, user, login),) = connection.query(_WHO)
     grantee = dialect.quote(user)
     findings = [
         Finding("connection", f"SQL Server {state.version}, database {database}, as {login}."),
@@ -34,9 +34,10 @@ def check(connection: MssqlConnection, dialect: MssqlDialect, tables: Sequence[T
         _isolation(state, dialect.quote(database)),
         _open_transactions(connection, state, grantee, dialect.quote(login or user)),
     ]
-    if not sees_policies:
+    if grants := [f"GRANT {grant} TO {grantee};" for grant in missing_grants(connection)]:
         detail = "is hidden from this login, so no table loads unless the URL has row_security=on."
-        findings.append(Finding("row-level security", detail, f"GRANT VIEW DEFINITION TO {grantee};"))
+        detail += " A DENY to one of its roles beats these grants, so revoke that."
+        findings.append(Finding("row-level security", detail, "\n".join(grants)))
     findings += [
         Finding(
             str(table.name),

@@ -143,8 +143,8 @@ class ChangeTracking:
 
     def check(self, tables: Sequence[Table], *, is_wanted: bool) -> LogCheck:
         """What is missing is a warning only where the log `is_wanted`. Elsewhere it is a suggestion."""
-        names = [table.name for table in tables if _fits(table)]
-        if not names:
+        fitting = [table for table in tables if _fits(table)]
+        if not fitting:
             return LogCheck()
         state, quote = read_state(self._connection), self._dialect.quote
         fork = read_fork(self._connection, state)
@@ -155,7 +155,7 @@ class ChangeTracking:
         [(database, user)] = self._connection.query(_WHO)
         is_on = self._version() is not None
         tracked, unsteady = self._tracked(fork) if is_on else {}, unsteady_tables(self._connection)
-        names = [table.name for table in tables if table.name in names and int(table.identity or 0) not in unsteady]
+        names = [table.name for table in fitting if int(table.identity or 0) not in unsteady]
         statements = []
         if names and not state.allows_snapshots:
             statements.append(f"ALTER DATABASE {quote(database)} SET ALLOW_SNAPSHOT_ISOLATION ON;")

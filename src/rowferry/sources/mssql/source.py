@@ -25,6 +25,7 @@ from rowferry.sources.mssql.dialect import MssqlDialect
 from rowferry.sources.mssql.errors import SnapshotRefusedError
 from rowferry.sources.mssql.log import ChangeTracking
 from rowferry.sources.mssql.login import server_address
+from rowferry.sources.mssql.security import refuse_masks
 from rowferry.sources.mssql.state import ServerState, lingering_writers, oldest_writer, read_state
 from rowferry.sources.mssql.types import is_masked
 from rowferry.sources.mssql.values import read
@@ -78,10 +79,15 @@ class MssqlSource:
         return read_catalog(self._connection, self._server)
 
     def columns(self, table: Table) -> Sequence[Column]:
-        if table.query:
-            select = f"SELECT * FROM {self.dialect.relation(table)}"
-            return read_result_columns(self._connection, self.dialect.text(select))
-        return read_columns(self._connection, self.dialect.text(self.dialect.table(table.name)))
+        if not table.query:
+            return self._columns_of(table.name)
+        behind = (column for part in sorted(table.parts) for column in self._columns_of(part))
+        refuse_masks(table.query, behind, self.dialect)
+        select = f"SELECT * FROM {self.dialect.relation(table)}"
+        return read_result_columns(self._connection, self.dialect.text(select))
+
+    def _columns_of(self, name: TableName) -> list[Column]:
+        return read_columns(self._connection, self.dialect.text(self.dialect.table(name)))
 
     def comments(self) -> list[tuple[str, str, str | None, str]]:
         return read_comments(self._connection)
@@ -163,9 +169,8 @@ class MssqlSource:
             for number, selection in enumerate(selections)
             if not (selection.table.query or any(map(is_masked, selection.columns)))
         ]
-        step = self.dialect.tables_per_query
-        unions = (" UNION ALL ".join(selects[start : start + step]) for start in range(0, len(selects), step))
-        prints = {number: f"{count}:{total or 0}" for union in unions for number, count, total in self.query(union)}
+        rows = self.query(" UNION ALL ".join(selects)) if selects else []
+        prints = {number: f"{count}:{total or 0}" for number, count, total in rows}
         return [prints.get(number) for number in range(len(selections))]
 
     def check(self, tables: Sequence[Table]) -> list[Finding]:

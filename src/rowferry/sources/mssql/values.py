@@ -6,7 +6,7 @@ from contextlib import closing
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowferry.drivers.values import longest_value
+from rowferry.drivers.values import changed_type, longest_value
 from rowferry.model.batches import BATCH_BYTES, arrow_schema, arrow_type
 from rowferry.model.catalog import Column, Selection
 from rowferry.model.errors import TableError
@@ -112,8 +112,5 @@ def _converted(column: Column, values: pa.Array) -> pa.Array:
     else:
         values = values.cast(_SAME_VALUES.get(values.type, values.type))
     if values.type != wanted or (is_short_narrow_text(column) and longest_value(values) >= SHORT_TEXT):
-        raise TableError(
-            f'column "{column.name}" is no longer the {column.declared} that the catalogue calls it.',
-            "If the table was just altered, run again. If it is a view, update it with sp_refreshview.",
-        )
+        raise changed_type(column, "If it is a view, update it with sp_refreshview.")
     return pc.ascii_lower(values) if base == "uniqueidentifier" else values

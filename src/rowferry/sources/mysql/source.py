@@ -137,11 +137,7 @@ class MysqlSource:
         return check_log(self._connection, self._url, self._options, owner, tables)
 
     def fingerprints(self, selections: Sequence[Selection]) -> list[str | None]:
-        prints: list[str | None] = []
-        for start in range(0, len(selections), self.dialect.tables_per_query):
-            selects = map(self.dialect.fingerprint, selections[start : start + self.dialect.tables_per_query])
-            prints += self.query("SELECT " + ", ".join(f"({select})" for select in selects))[0]
-        return prints
+        return list(self.query("SELECT " + ", ".join(f"({self.dialect.fingerprint(rows)})" for rows in selections))[0])
 
     def check(self, tables: Sequence[Table]) -> list[Finding]:
         return check(self._connection, self.dialect, tables, self.horizon())

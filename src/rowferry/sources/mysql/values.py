@@ -25,7 +25,7 @@ from rowferry.sources.mysql.types import base_type
 BAD_DATE = "became NULL, being zero or impossible dates"
 _HEADER = 4
 _FULL_PACKET = 0xFFFFFF  # the row goes on in the next packet
-_END, _ERROR = 0xFE, 0xFF  # first bytes of the packet after the last row
+_END = 0xFE  # the first byte of the packet after the last row; an error's is higher
 _NULL = 0xFB  # a lower first byte of a field is its length
 # A higher one says how many bytes of length follow. No field is long enough to use more than the first four.
 _LENGTH_BYTES = {0xFC: 2, 0xFD: 3, 0xFE: 8}

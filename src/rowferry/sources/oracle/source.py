@@ -121,9 +121,7 @@ class OracleSource(OracleConnection):
             for place, selection in enumerate(selections)
             if (aggregate := self.dialect.fingerprint(selection))
         ]
-        prints: dict[int, str] = {}
-        for start in range(0, len(queries), self.dialect.tables_per_query):
-            prints.update(self.query(" UNION ALL ".join(queries[start : start + self.dialect.tables_per_query])))
+        prints: dict[int, str] = dict(self.query(" UNION ALL ".join(queries))) if queries else {}
         return [prints.get(place) for place in range(len(selections))]
 
     def check(self, tables: Sequence[Table]) -> list[Finding]:

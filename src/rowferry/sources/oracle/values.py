@@ -6,10 +6,10 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowferry.drivers.values import valid_text
+from rowferry.drivers.values import changed_type, valid_text
 from rowferry.model.batches import arrow_type
 from rowferry.model.catalog import Column
-from rowferry.model.errors import TableError, unfit_value
+from rowferry.model.errors import unfit_value
 from rowferry.model.reading import Loss, Losses
 from rowferry.model.types import INTEGER_DIGITS, MOMENTS, Kind
 from rowferry.sources.oracle.types import DIRECT, NUMBERS, base_type
@@ -20,10 +20,7 @@ CUT_FRACTION = "lost the digits of a second beyond the sixth"
 def decode(fetched: pa.Array, column: Column, losses: Losses) -> pa.Array:
     kind, base = column.type.kind, base_type(column)
     if fetched.type != DIRECT.get(base, pa.large_string()):
-        raise TableError(
-            f'column "{column.name}" is no longer the {column.declared} that the catalogue calls it.',
-            "If the table was just altered, run again.",
-        )
+        raise changed_type(column)
     if base in DIRECT:
         in_hex = pa.types.is_large_binary(fetched.type) and kind is Kind.TEXT
         return (_in_hex(fetched) if in_hex else fetched).cast(arrow_type(column.type))

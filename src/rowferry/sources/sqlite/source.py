@@ -60,9 +60,8 @@ class SqliteSource:
         self.query(f"PRAGMA busy_timeout = {round(options.lock_seconds * 1000)}")
 
     def query(self, sql: str) -> list[tuple[Any, ...]]:
-        log_statement(sql)
-        with self._translated():
-            return self._connection.execute(sql).fetchall()
+        with self._cursor(sql) as cursor:
+            return cursor.fetchall()
 
     def catalog(self) -> Catalog:
         # A file has no id. Its inode will not do, since a new file can get that of a deleted one.
@@ -98,12 +97,14 @@ class SqliteSource:
     def read(self, selection: Selection, losses: Losses) -> Generator[pa.RecordBatch, None, None]:
         from rowferry.sources.sqlite.values import batches
 
-        with self._translated(), closing(self._cursor(self.dialect.select(selection))) as cursor:
+        with self._cursor(self.dialect.select(selection)) as cursor:
             yield from batches(cursor, selection.columns)
 
-    def _cursor(self, sql: str) -> sqlite3.Cursor:
+    @contextmanager
+    def _cursor(self, sql: str) -> Iterator[sqlite3.Cursor]:
         log_statement(sql)
-        return self._connection.execute(sql)
+        with self._translated(), closing(self._connection.execute(sql)) as cursor:
+            yield cursor
 
     def fingerprints(self, selections: Sequence[Selection]) -> list[str | None]:
         """Hashes the rows here: SQLite has no hash function, but the file is at hand."""
@@ -113,7 +114,7 @@ class SqliteSource:
             names = self.dialect.names(selection)
             self._connection.text_factory = bytes  # Text need not be valid, and decoding it would take time.
             try:
-                with self._translated(), closing(self._cursor(self.dialect.select_from(selection, names))) as cursor:
+                with self._cursor(self.dialect.select_from(selection, names)) as cursor:
                     while rows := cursor.fetchmany(_HASHED_ROWS):
                         digest.update(marshal.dumps(rows, _WITHOUT_REFERENCES))
             finally:

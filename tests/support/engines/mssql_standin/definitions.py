@@ -33,6 +33,8 @@ def define(session, node):
             session.tables_named = set()
             columns = select(session, query).columns
             _add(database, names(node.SchemaObjectName), columns, query=query, reads=set(session.tables_named))
+        case "CreateSynonymStatement":
+            database.synonyms[database.key(names(node.Name))] = Table(*database.key(names(node.ForName)), [])
         case "CreateSecurityPolicyStatement":
             predicates = [
                 (database.table(names(each.TargetObjectName)), int(str(each.SecurityPredicateType) == "Block"))
@@ -174,6 +176,10 @@ def _permit(session, node):
         session.server.state_viewers.add(user)
         return
     target = node.SecurityTargetObject
+    if target and str(target.ObjectKind) == "Schema":
+        [schema] = names(target.ObjectName.MultiPartIdentifier)
+        session.database.permissions[user, permission, f"[{schema}]", None] = kind(node) == "GrantStatement"
+        return
     table = target and session.database.table(names(target.ObjectName.MultiPartIdentifier))
     columns = [column.Value for column in target.Columns] if target else []
     # A statement on a whole table takes the place of those on its columns.

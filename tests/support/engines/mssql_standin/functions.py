@@ -43,6 +43,8 @@ def function(session, name, types):
             return INT, lambda *_: None  # It does not work out whether an expression is deterministic.
         case "object_id", 1:
             return INT, lambda text: _object_id(session, text)
+        case "parsename", 2:
+            return NAME, lambda text, piece: dict(enumerate(reversed(text.split(".")), 1)).get(piece)
         case "nchar", 1:
             return Type("nchar", 1), chr
         case "quotename", 1:
@@ -107,6 +109,8 @@ def _object_id(session, text):
 def _has_permission(session, securable, kind, permission, column=None, _=None):
     if kind == "DATABASE":
         return session.may(permission)
+    if kind == "SCHEMA":
+        return session.may(permission, securable)
     table = _named(session, securable)
     columns = [column] if column else [each.name for each in table.columns]
     return all(session.may(permission, table, each) for each in columns)

@@ -115,6 +115,11 @@ def _values(column_names, terms: list[Term]):
 
 
 def _table(session, parts):
+    if synonym := session.database.synonyms.get(session.database.key(parts)):
+        named = session.tables_named | {synonym}
+        result = _table(session, [synonym.schema, synonym.name])
+        session.tables_named = named
+        return result
     table = session.database.table(parts)
     session.require_select(table)
     session.tables_named.add(table)

@@ -106,6 +106,7 @@ class Database:
     permissions: dict = field(default_factory=dict)
     transactions: set = field(default_factory=set)
     policies: dict = field(default_factory=dict)
+    synonyms: dict = field(default_factory=dict)  # each is a Table with an id of its own, and its base's name
     broker: str = field(default_factory=lambda: str(uuid.uuid4()))
     fork: int = field(default_factory=ids.__next__)
     next_version: int = 2001
@@ -199,6 +200,11 @@ def system_view(name, session):
         case "sql_expression_dependencies":
             columns = "referencing_id int, referencing_class tinyint, referenced_id int, referenced_class tinyint"
             rows = [(t.id, 1, read.id, 1) for t in tables if session.may("VIEW DEFINITION") for read in t.reads]
+        case "schemas":
+            columns, rows = "name sysname", [(schema,) for schema in database.schemas]
+        case "synonyms":
+            columns = "object_id int, base_object_name sysname"
+            rows = [(each.id, f"[{each.schema}].[{each.name}]") for each in database.synonyms.values()]
         case "databases":
             columns = "name sysname, snapshot_isolation_state tinyint, service_broker_guid sysname"
             rows = [(d.name, int(d.allows_snapshots), d.broker) for d in list(session.server.databases.values())]
