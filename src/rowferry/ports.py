@@ -80,7 +80,7 @@ class Source(Connection, Protocol):
         """
 
     def fingerprints(self, selections: Sequence[Selection]) -> list[str | None]:
-        """For each, a short text that changes when any selected value does, in as few round trips as may be.
+        """For each, a short text that changes when any selected value does. At most `tables_per_query` are given.
 
         It is only ever compared with this source's own earlier answer. None means that there is no such evidence.
         """
@@ -149,6 +149,14 @@ class Versioned(Protocol):
 class Commented(Protocol):
     def comments(self) -> Iterable[tuple[str, str, str | None, str]]:
         """Each comment that this login sees, after its schema, its table and, unless it is the table's, its column."""
+
+
+@runtime_checkable
+class Published(Protocol):
+    """A source whose catalogue tells what change files that are made from its log will lack."""
+
+    def logged_columns(self) -> Iterable[tuple[str, str, str, bool, bool | None]]:
+        """A schema, a table and a column; whether a delete logs it; and whether its default, if any, is a constant."""
 
 
 @runtime_checkable

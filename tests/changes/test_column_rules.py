@@ -52,6 +52,27 @@ def test_a_missing_key_mask_or_column_loads_nothing(feed, monkeypatch):
     assert feed.values("id", "body") == [(1, hashed("one"))]
 
 
+def test_a_rule_for_an_unknown_table_stops_those_that_it_may_be_meant_for(feed):
+    feed.put("1.json", event("c", 1, (1, "a", "one")))
+    masks = {"mask_columns": ["clients.body=hash", "clients.phone=null"]}
+    for rule in (masks, {"exclude_columns": "clients=Body"}, {"include_columns": "clients=id,name"}):
+        feed.fails('"clients"', '"shop.public.t"', "Correct the name", **rule)
+    assert ("main", "t") not in feed.target.tables()
+    feed.run(**masks, force="t")
+    feed.put("2.json", event("c", 2, (2, "b", "two")))
+    feed.run(**masks)
+    assert feed.values("body") == [("one",), ("two",)]
+    feed.fails('"buyers"', mask_columns=["buyers.name=null"])
+
+
+def test_force_does_not_settle_an_unknown_table_that_raised_no_doubt(feed):
+    masks = {"mask_columns": ["clients.body=hash"]}
+    feed.put("1.json", event("c", 1, (1,), columns={"id": "int32"}))
+    feed.run(**masks, force="t")
+    feed.put("2.json", event("c", 2, (2, "b", "two")))
+    feed.fails('"clients"', '"body"', **masks)
+
+
 @pytest.mark.sources("postgresql")
 def test_a_masked_table_is_proved_and_mended(feed, source):
     shop = Shop(feed, source)

@@ -248,7 +248,7 @@ def test_a_name_in_the_wrong_case_is_refused_and_an_unknown_one_is_noticed(feed)
     feed.fails("case sensitive", primary_key_override="T=id")
     feed.fails('Did you mean "id"', primary_key_override="t=ID")
     feed.fails('exclude_columns spells "Name"', exclude_columns="t=Name")
-    assert 'exclude_columns names "other"' in feed.run(exclude_columns="other=name").notices[0]
+    assert 'exclude_columns names "other"' in feed.run(exclude_columns="other=phone").notices[0]
 
 
 MATILLION = {

@@ -14,7 +14,7 @@ from rowferry.cli import main
 from rowferry.sources.mssql.types import describe
 from rowferry.sources.oracle.types import column_of
 from rowferry.sql.logged_types import logged_type
-from tests.changes.files import event, json_bytes
+from tests.changes.files import COLUMNS, event, json_bytes
 
 pytestmark = pytest.mark.targets("duckdb")
 on_postgresql = pytest.mark.sources("postgresql")
@@ -276,6 +276,54 @@ def test_the_catalogue_says_that_a_table_has_no_key_but_changes_no_mode(feed, so
     assert [entry.load_type for entry in feed.run(source=source.url).tables] == ["CHANGES_CHANGE_LOG"] * 2
 
 
+@on_postgresql
+def test_a_key_must_lie_within_the_replica_identity(feed, source):
+    source.execute("""
+        CREATE TABLE t (id int PRIMARY KEY, code text NOT NULL) PARTITION BY RANGE (id);
+        CREATE TABLE part PARTITION OF t DEFAULT""")
+    feed.settings = {"source": source.url, "primary_key_override": "t=code"}
+    put(feed, "1.json", debezium(source, "c", 1, {"id": 1, "code": "a"}))
+    feed.fails('"code"', "replica identity")
+    source.execute("ALTER TABLE part REPLICA IDENTITY FULL")
+    assert feed.load().rows_inserted == 1
+
+
+@on_postgresql
+def test_the_catalogue_tells_a_default_of_zero_from_a_function(feed, source):
+    def insert(lsn, row, **added):
+        columns = COLUMNS | {name: {"type": "int64", "default": 0} for name in added}
+        return event("c", lsn, row | added, columns=columns, position={"db": source.database, "lsn": lsn})
+
+    source.execute("CREATE TABLE t (id int PRIMARY KEY, fixed bigint DEFAULT 0, drawn bigint DEFAULT random() * 9)")
+    feed.put("1.json", insert(1, {"id": 1}), insert(2, {"id": 2}, fixed=5))
+    feed.run(source=source.url)
+    feed.put("2.json", insert(3, {"id": 3}, fixed=6, drawn=0))
+    feed.fails('"drawn"', "function", source=source.url)
+    assert feed.values("id", "fixed") == [(1, 0), (2, 5)]
+
+
+@on_postgresql
+@pytest.mark.targets("duckdb", "postgresql")
+@pytest.mark.parametrize(("mode", "runs"), [("copy", 1), ("copy", 2), ("soft-deletes", 2)])
+def test_a_snapshot_deletes_no_row_that_the_source_still_has(feed, source, mode, runs):
+    def snapshot(name, lsn, *keys):
+        place = {"db": source.database, "lsn": lsn}
+        marks = {key: place | {"snapshot": "last" if key == keys[-1] else "true"} for key in keys}
+        feed.put(name, *(event("r", lsn, (key,), position=mark) for key, mark in marks.items()))
+
+    source.execute("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1), (2), (3)")
+    feed.settings = {"source": source.url, "transformation_type": mode}
+    snapshot("1.json", 100, 1, 2, 3, 4)
+    if runs == 2:
+        feed.run()
+    snapshot("2.json", 900, 1, 3)
+    feed.fails("lacks 1 rows that the source still has", "filter")
+    assert runs == 1 or len(feed.values("id")) == 4
+    source.execute("DELETE FROM t WHERE id = 2")
+    feed.run()
+    assert sorted(row["id"] for row in feed.target.rows("t") if not row.get("etl_deleted")) == [1, 3]
+
+
 def test_a_new_table_with_no_stated_key_fails_and_its_files_wait(feed):
     feed.put("1.avro", event("c", 1, (1,)), event("u", 2, (1,)))
     feed.fails("do not state its key", "--primary-key t=COLUMN", "--source", "change-log")
@@ -348,6 +396,12 @@ def test_the_catalogue_vouches_for_a_table_or_column_that_no_file_has_shown(feed
     feed.settings = {"primary_key_override": "note=id", "exclude_columns": ["note=secret", "notes=body"]}
     feed.fails("exclude_columns")
     assert feed.run(source=source.url).notices == ()
+
+
+def test_inspect_shows_the_key_that_a_load_would_take(feed):
+    feed.put("1.avro", event("c", 1, (1,)))
+    [table] = rowferry.inspect_changes(feed.url, primary_key_override=["t=id", "public.t=name"]).tables
+    assert table.key == ("name",)
 
 
 def test_force_must_name_a_table(feed):

@@ -303,6 +303,40 @@ def test_a_new_column_whose_old_values_are_unknown_waits_for_a_snapshot(feed, ad
     assert all(made for (made,) in feed.values("made"))
 
 
+@pytest.mark.parametrize(("type_", "zero", "other"), [("string", "", "x"), ("int32", 0, 5), ("boolean", False, True)])
+def test_a_default_of_zero_may_be_a_function_until_a_row_holds_it(feed, type_, zero, other):
+    columns = COLUMNS | {"made": {"type": type_, "default": zero}}
+    feed.put("1.json", event("c", 10, (1, "a")))
+    feed.run()
+    feed.put("2.json", event("c", 20, (2, "b", None, other), columns=columns))
+    feed.fails('"made"', "function", "--source", "snapshot")
+    feed.put("3.json", event("c", 30, (3, "c", None, zero), columns=columns))
+    feed.run()
+    assert feed.values("id", "made") == [(1, zero), (2, other), (3, zero)]
+
+
+@pytest.mark.targets("duckdb", "postgresql")
+@pytest.mark.parametrize(("key", "runs", "with_schema"), [("name", 1, False), ("name", 2, True), ("id,name", 2, False)])
+def test_a_delete_that_does_not_hold_the_key_fails_its_table(feed, key, runs, with_schema):
+    feed.settings = {"primary_key_override": f"t={key}"}
+    feed.put("1.json", json_bytes([event("c", 1, (1, "")), event("c", 2, (2, "b"))], with_schema=with_schema))
+    if runs == 2:
+        feed.run()
+    feed.put("2.json", json_bytes([event("d", 3, (2, ""))], with_schema=with_schema))
+    feed.fails('"name"', "replica identity", "FULL")
+    assert runs == 1 or live(feed) == [(1, ""), (2, "b")]
+
+
+def test_a_key_may_really_be_zero(feed):
+    feed.settings = {"primary_key_override": "t=id,name"}
+    feed.put("1.json", *(event("c", lsn, row) for lsn, row in enumerate([(5, ""), (5, "b"), (0, "b")], 1)))
+    feed.run()
+    for name in ("2.json", "3.json"):
+        feed.put(name, event("d", 10, (5, "")), event("d", 11, (0, "b")))
+        feed.run()
+    assert live(feed) == [(5, "b")]
+
+
 def test_a_column_that_is_no_longer_excluded_gets_no_default(feed):
     columns = COLUMNS | {"tier": {"type": "string", "default": "basic"}}
     feed.put("1.json", event("c", 10, (1, "a", None, "gold"), columns=columns))

@@ -33,7 +33,8 @@ class PendingTable:
     """The files to apply to a table, in order. With an `error`, the table stops after them.
 
     `stream` takes in these files. `notes` tell of the guards that were overruled, since the table `is_forced`.
-    `named` are the columns in its settings that are known to be no misspellings.
+    `named` are the columns in its settings that are known to be no misspellings, and `other_tables` the names in
+    the settings that are known not to mean this table.
     """
 
     destination: Destination
@@ -45,6 +46,7 @@ class PendingTable:
     stream: Stream = field(default_factory=Stream)
     notes: list[str] = field(default_factory=list)
     named: set[str] = field(default_factory=set)
+    other_tables: set[str] = field(default_factory=set)
 
     @property
     def lead(self) -> FilePart:

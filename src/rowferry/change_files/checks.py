@@ -6,7 +6,8 @@ from itertools import chain
 from rowferry.change_files import spelling
 from rowferry.change_files.backlog import PendingTable
 from rowferry.change_files.destinations import given_key
-from rowferry.change_files.guards import doubts_of_rescaling, forcing, overruled
+from rowferry.change_files.events import column_rules
+from rowferry.change_files.guards import doubts_of_key, doubts_of_rescaling, forcing, overruled
 from rowferry.change_files.source_tables import SourceCatalog, SourceTable, require_decoded, rescaled
 from rowferry.config.changes import ChangeOptions, Transformation
 from rowferry.model.errors import TableError, did_you_mean
@@ -24,11 +25,12 @@ class SettingChecks:
 
     def check(self, pending: PendingTable) -> None:
         """Raises the first reason not to load a table. Those that --force overrules become its notes."""
-        source = pending.destination.source
+        source, columns = pending.destination.source, _columns(pending)
         doubts = chain(
-            spelling.doubts_of_table(self._options, self._unused, source),
+            self._doubts_of_names(pending, columns),
             self._doubts_of_source(pending),
-            self._doubts_of_columns(pending),
+            self._doubts_of_columns(pending, columns),
+            _doubts_of_key(pending),
             self._doubts_of_types(pending),
         )
         pending.notes += overruled(doubts, is_forced=self._options.forces(source))
@@ -37,8 +39,25 @@ class SettingChecks:
 
     def notices(self) -> Iterator[str]:
         for setting, rules in self._unused.items() if self._sources else ():
-            for rule in rules:
-                yield f'{setting} names "{rule.table}", which is none of the tables in these files.'
+            for table in dict.fromkeys(rule.table for rule in rules):
+                yield f'{setting} names "{table}", which is none of the tables in these files.'
+
+    def _doubts_of_names(self, pending: PendingTable, columns: Collection[str]) -> Iterator[TableError]:
+        """Objects to a rule for an unknown table that may mean this one, unless an earlier load settled that."""
+        source, settled = pending.destination.source, pending.destination.remembered.get("other_tables", ())
+        unused = {
+            setting: [rule for rule in rules if str(rule.table) not in settled]
+            for setting, rules in self._unused.items()
+        }
+        doubts = [
+            *spelling.doubts_of_table(self._options, unused, source),
+            *spelling.doubts_of_leaks(unused, column_rules(source, self._options), columns, source),
+        ]
+        # --force settles the names that it overrules. One that does no harm now may yet, with a new column.
+        unknown = {str(rule.table) for rules in unused.values() for rule in rules}
+        unsettled = unknown - {str(rule.table) for rule, _ in doubts}
+        pending.other_tables = spelling.other_tables(self._options, source) - unsettled
+        yield from (error for _, error in doubts)
 
     def _require_key(self, pending: PendingTable) -> None:
         """Lets a new table become a change log only where someone says that it has no key."""
@@ -63,14 +82,10 @@ class SettingChecks:
                 f"Give the database that the files come from as --source. If the table is gone, {forcing(source)}.",
             )
 
-    def _doubts_of_columns(self, pending: PendingTable) -> Iterator[TableError]:
+    def _doubts_of_columns(self, pending: PendingTable, real: set[str]) -> Iterator[TableError]:
         destination, shapes = pending.destination, pending.shapes
         described, remembered = destination.described, destination.remembered
         named = spelling.named_columns(self._options, destination.source)
-        real = {name for shape in shapes for name in (*shape.types, *shape.left_out)}
-        real.update(remembered.get("named", ()), described.types if described else ())
-        if destination.state and destination.signature:
-            real.update(column.source for column in destination.state.schema.columns)
         if not real:
             return
         strict: Collection[str] = ()
@@ -85,12 +100,28 @@ class SettingChecks:
 
     def _doubts_of_types(self, pending: PendingTable) -> Iterator[TableError]:
         destination, described = pending.destination, pending.destination.described
-        if not (described and destination.state and destination.signature):
+        if not (described and destination.recorded):
             return
         earlier = SourceTable.of(destination.state)
         declared = spelling.named_columns(self._options, destination.source)["column_types"]
         untyped = {name for shape in pending.shapes for name in shape.untyped}
         guessed = destination.guessed(has_no_schema=bool(untyped)) - declared
-        require_decoded(described, destination.state.schema, guessed.difference(earlier.types if earlier else ()))
+        require_decoded(described, destination.recorded, guessed.difference(earlier.types if earlier else ()))
         if earlier:
             yield from doubts_of_rescaling(rescaled(described, earlier, sorted(untyped)), destination.source)
+
+
+def _columns(pending: PendingTable) -> set[str]:
+    """Names the columns that a table is known to have, or to have had."""
+    destination, described = pending.destination, pending.destination.described
+    columns = {name for shape in pending.shapes for name in (*shape.types, *shape.left_out)}
+    columns.update(destination.remembered.get("named", ()), described.types if described else ())
+    if destination.recorded:
+        columns.update(column.source for column in destination.recorded.columns)
+    return columns
+
+
+def _doubts_of_key(pending: PendingTable) -> Iterator[TableError]:
+    described, rules = pending.destination.described, pending.lead.rules if pending.files else None
+    if described and rules and rules.needs_key:
+        yield from doubts_of_key(described.unlogged.intersection(rules.key), pending.destination.source)

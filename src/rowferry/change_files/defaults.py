@@ -1,20 +1,27 @@
 """The value that a new column has in old rows. Adding it writes no event, so only the schema's default tells."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
-from rowferry.change_files.images import Images
+import pyarrow.compute as pc
+
+from rowferry.change_files.images import ImageColumn, Images
 from rowferry.formats.columns import as_text
-from rowferry.formats.fields import Field
+from rowferry.formats.fields import Field, any_true
 from rowferry.formats.limits import FileError
 from rowferry.formats.logical import column_of, default_of
 from rowferry.formats.rules import masked
 from rowferry.model.column_rules import ColumnRules, Mask
+from rowferry.model.events import DELETE
 from rowferry.model.reading import Losses
 from rowferry.model.types import Kind
 
 # What Debezium states for a default that is a function, such as now() or gen_random_uuid().
 _STAND_INS = ("1970-01-01", "00000000-0000-0000-0000-000000000000")
+# What it states for PostgreSQL's functions of other types, and puts in the columns that a delete does not log.
+_ZERO = re.compile(r"|0[0:.-]*|false|\{\}|\\x|1970-01-01[0:. +]*|P0M0DT0\.0+S")
 
 
 class Default(NamedTuple):
@@ -22,6 +29,10 @@ class Default(NamedTuple):
 
     since: str
     text: str | None
+
+
+def is_zero(text: str) -> bool:
+    return bool(_ZERO.fullmatch(text))
 
 
 def stated_defaults(images: Images) -> dict[str, str | None]:
@@ -32,6 +43,20 @@ def stated_defaults(images: Images) -> dict[str, str | None]:
     fields = (images.after[name].field for name in images.names if name in images.after)
     filled = (field for field in fields if not field.optional or (fills_optional and field.default is not None))
     return {field.name: _text(field, images.rules) for field in filled if masks.get(field.name) is not Mask.NULL}
+
+
+def zero_defaults(
+    images: Images, defaults: Mapping[str, str | None], columns: Mapping[str, ImageColumn]
+) -> Iterator[tuple[str, bool]]:
+    """Gives each of the `defaults` that may stand for a function, and whether a row holds it, as none then would."""
+    if not images.records.envelope.may_be_postgresql:
+        return
+    is_row = pc.not_equal(images.records.operations, DELETE)
+    for name, text in defaults.items():
+        raw = _text(images.after[name].field, replace(images.rules, masks={})) if name in images.rules.masks else text
+        if raw is not None and is_zero(raw):
+            values = columns[name].values
+            yield name, bool(values and any_true(pc.and_(is_row, pc.equal(as_text(values), text))))
 
 
 def _text(field: Field, rules: ColumnRules) -> str | None:

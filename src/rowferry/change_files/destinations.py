@@ -19,7 +19,7 @@ from rowferry.metadata import Session, States
 from rowferry.model.catalog import Table
 from rowferry.model.errors import DatabaseError, TableError
 from rowferry.model.names import SchemaName, TableName, split_names
-from rowferry.model.state import TableState
+from rowferry.model.state import RecordedSchema, TableState
 from rowferry.planning.naming import target_table
 from rowferry.queries import count_each, rows_of
 from rowferry.storage import StoredFile
@@ -59,6 +59,10 @@ class Destination:
         return self.state.stream if self.state and self.signature else {}
 
     @property
+    def last_position(self) -> str:
+        return max((entry.last_position for entry in self.entries), default="")
+
+    @property
     def pruned_to(self) -> str:
         """Gives the position up to which the records of deleted keys are gone, if any are."""
         return str(self.remembered.get("pruned_to", ""))
@@ -67,9 +71,14 @@ class Destination:
     def stream(self) -> Stream:
         return Stream.from_json(self.remembered.get("events", {}))
 
+    @property
+    def recorded(self) -> RecordedSchema | None:
+        """Gives the columns that earlier files have given the table, unless it is to be built anew."""
+        return self.state.schema if self.state and self.signature else None
+
     def guessed(self, *, has_no_schema: bool) -> set[str]:
         """Names the columns that were loaded with no known type. For an older state, only the new files can tell."""
-        columns = self.state.schema.columns if self.state and self.signature and has_no_schema else ()
+        columns = self.recorded.columns if self.recorded and has_no_schema else ()
         return set(self.remembered.get("guessed", [column.source for column in columns]))
 
     def uses_matillion_names(self, options: ChangeOptions) -> bool:

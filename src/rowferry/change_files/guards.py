@@ -63,12 +63,34 @@ def doubts_of_snapshot(removed: int, held: int, source: TableName) -> Iterator[T
         )
 
 
-def doubts_of_default(column: str, rows: int, source: TableName) -> Iterator[TableError]:
+def may_be_filtered(rows: str, source: TableName) -> TableError:
+    return TableError(
+        f"a new snapshot lacks {rows}. It may have been taken with a filter, or some files may still be on their way.",
+        'If it had a filter, set snapshot = "" under [changes.format] for one run. Otherwise run again once all '
+        f"the files are there. To delete those rows, {forcing(source)}.",
+    )
+
+
+def doubts_of_key(unlogged: Collection[str], source: TableName) -> Iterator[TableError]:
+    if unlogged:
+        yield TableError(
+            f'the key column "{min(unlogged)}" is outside the replica identity, so the source does not log it with '
+            "a delete, and the wrong row or none would be deleted.",
+            "Make the replica identity's columns the key, and drop any target table. Or set REPLICA IDENTITY FULL, "
+            f"and take a new snapshot into a new folder. If these files do hold the key, {forcing(source)}.",
+        )
+
+
+def doubts_of_default(column: str, rows: int, source: TableName, *, is_zero: bool) -> Iterator[TableError]:
+    if is_zero:
+        reason = "its default is stated as zero or empty, which is how Debezium states a function."
+        remedy = "If it is a constant, give --source, or wait until a new row holds it. Otherwise have"
+    else:
+        reason, remedy = "it may have been renamed, or its default is a function or is not stated.", "Have"
     if rows:
         yield TableError(
-            f'the column "{column}" is new, and the files do not tell what it holds in {rows:,} older rows: '
-            "it may have been renamed, or its default is a function or is not stated.",
-            f"Have the connector take a snapshot of the table. To leave those rows NULL, {forcing(source)}.",
+            f'the column "{column}" is new, and the files do not tell what it holds in {rows:,} older rows: {reason}',
+            f"{remedy} the connector take a snapshot of the table. To leave those rows NULL, {forcing(source)}.",
         )
 
 

@@ -30,7 +30,7 @@ def event_entry(
         schema_name=source.schema or source.database or None,
         table_name=source.name,
         target_table_name=destination.label,
-        load_type=f"CHANGES_{transformation.name}",
+        load_type=transformation.load_type,
         status="unchanged",
         started_at=started_at,
         completed_at=now(),

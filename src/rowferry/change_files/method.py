@@ -9,9 +9,11 @@ import pyarrow as pa
 
 from rowferry.change_files.backlog import TableFile
 from rowferry.change_files.collapse import collapse, thinned, with_given_positions
+from rowferry.change_files.deletions import doubts_of_bare_deletes, require_unfiltered
 from rowferry.change_files.events import FILE, with_columns
 from rowferry.change_files.files.ledger import Ledger
 from rowferry.change_files.files.reading import FilePart, Reader, ReaderConfig, ReadFile, in_order
+from rowferry.change_files.guards import overruled
 from rowferry.change_files.key_changes import EventHistory, Link, follow_key_changes, read_target_rows
 from rowferry.change_files.planner import TablePlan
 from rowferry.change_files.positions import END
@@ -22,10 +24,12 @@ from rowferry.config.changes import Transformation
 from rowferry.load.fill import fill
 from rowferry.load.job import Extracted, Method
 from rowferry.load.stages import Stage
+from rowferry.model.catalog import Table
 from rowferry.model.errors import TableError
 from rowferry.model.reading import Losses, loss_notes
 from rowferry.model.schema import TargetSchema
 from rowferry.model.state import Checkpoint, TableState
+from rowferry.model.url import Url
 from rowferry.planning.alterations import with_rules
 from rowferry.planning.schema import plan_schema
 from rowferry.ports import Target
@@ -43,6 +47,7 @@ class EventFiles:
     """Where a load finds its table's events. `listed` has the applied files that are still there, by URL.
 
     With no `reader`, the plan only describes its events, and the load reads their files itself.
+    `origin` is the table in the source, if one was given.
     """
 
     config: ReaderConfig
@@ -50,6 +55,7 @@ class EventFiles:
     listed: Mapping[str, StoredFile]
     ledger: Ledger
     links: Sequence[Link]
+    origin: tuple[Url, Table] | None
 
 
 class EventMethod(Method):
@@ -71,15 +77,21 @@ class EventMethod(Method):
             if plan.signature.transformation is Transformation.CHANGE_LOG:
                 rows = log_rows(self._arriving(adopted=False), self.event_schema, has_key=bool(plan.signature.key))
             else:
+                doubts = doubts_of_bare_deletes(plan, self.layout, target, self._arriving)
+                self.notes += overruled(doubts, is_forced=self.pending.is_forced)
                 rows = self._collapsed(target)
             batches = self.layout.batches(rows)
             filled = fill(target, stage.name, stage.columns, batches, worker.context, self.destination.label)
         schema = plan_schema(plan.request, stage.dialect, filled.extents)
         key = schema.mapped(self.event_schema.key)
         stage.after_fill(target, [] if schema.is_new else key)
+        staged = StagedRows(stage.dialect, schema, stage.name, self.load_info, filled.rows, key)
+        # With --force the source is not asked, since the login may be unable to read it.
+        if key and plan.sweeps and self.files.origin and not self.pending.is_forced:
+            require_unfiltered(plan, self.layout, staged, stage, worker, *self.files.origin)
         new = [file.part for file in self.pending.files if not file.adopted]
         return Extracted(
-            staged=StagedRows(stage.dialect, schema, stage.name, self.load_info, filled.rows, key),
+            staged=staged,
             deletes=NO_ROWS,
             checkpoint=self._checkpoint(schema, target),
             rows_read=sum(part.events for part in new),

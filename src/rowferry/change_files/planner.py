@@ -39,6 +39,7 @@ class TablePlan:
     No row from before `truncated_at` remains. With `truncates` that is new, and with `sweeps` it is the place of a
     whole snapshot. The rows from before `last_truncate` were removed by the source's own statement.
     `fills` are the `defaults` that old rows need now. In the `unseen` columns, old rows may have missed a value.
+    The `unproven` defaults may stand for functions.
     """
 
     pending: PendingTable
@@ -52,6 +53,7 @@ class TablePlan:
     last_truncate: str
     defaults: Mapping[str, Default]
     fills: tuple[str, ...]
+    unproven: frozenset[str]
     unseen: tuple[str, ...]
     notes: tuple[str, ...]
 
@@ -73,6 +75,8 @@ class TablePlan:
             "events": self.pending.stream.to_json(),
             "truncated_at": self.truncated_at,
             "defaults": self.defaults,
+            "unproven": sorted(self.unproven),
+            "other_tables": sorted(self.pending.other_tables),
             "steady": _steady(self.pending),
             "excluded": sorted(self.request.excluded),
             "included": sorted(self.rules.included or ()),
@@ -84,7 +88,7 @@ def plan_table(pending: PendingTable, options: ChangeOptions) -> TablePlan:
     assert first.rules
     signature = destination.signature_for(options, first.rules.key, first.width)
     is_log = signature.transformation is Transformation.CHANGE_LOG
-    recorded = destination.state.schema if destination.state and destination.signature else None
+    recorded = destination.recorded
     rules = first.rules.columns
     found = _types(pending, recorded, rules.encodings)
     types = {name: type_ for name, type_ in found.items() if type_ and rules.keeps(name)}
@@ -136,6 +140,7 @@ def plan_table(pending: PendingTable, options: ChangeOptions) -> TablePlan:
         last_truncate=last_truncate,
         defaults=defaults,
         fills=tuple(name for name, default in defaults.items() if _has_older_rows(pending, recorded, name, default)),
+        unproven=_unproven(pending, defaults.keys()),
         unseen=unseen,
         notes=tuple(_notes(pending, signature, options, found.keys(), types.keys())),
     )
@@ -153,7 +158,7 @@ def _types(
     if recorded is None:
         return types
     # A column counts as dropped only when the newest events lack it: a late file may be from before it was added.
-    applied = _applied(pending)
+    applied = pending.destination.last_position
     if not any(batch.shape.is_whole for part in pending.parts if part.last > applied for batch in part.batches):
         types |= {column.source: types.get(column.source) for column in recorded.columns if column.active}
     earlier = {column.source: column.type for column in recorded.columns}
@@ -162,10 +167,6 @@ def _types(
         both = common_type(earlier[name], type_ or earlier[name])
         types[name] = type_ if type_ and name in declared and both == TEXT else both
     return {name: types[name] for name in (*earlier, *types) if name in types}
-
-
-def _applied(pending: PendingTable) -> str:
-    return max((entry.last_position for entry in pending.destination.entries), default="")
 
 
 def _is_new(recorded: RecordedSchema | None, column: str) -> bool:
@@ -210,13 +211,23 @@ def _defaults(pending: PendingTable, recorded: RecordedSchema | None, columns: S
     seen = []
     for shape in shapes:
         defaults = dict(shape.defaults)
-        if shape.first > max(unplaced, _applied(pending)):
+        if shape.first > max(unplaced, pending.destination.last_position):
             # A column that comes as another of its type goes may be that one, renamed.
             gone = [type_ for name, type_ in previous.items() if name not in {*shape.types, *shape.left_out}]
             defaults |= {name: None for name, type_ in shape.types.items() if name not in previous and type_ in gone}
             previous = shape.types
         seen.append((shape.first if shape.first > unplaced else END, shape.types.keys() & names, defaults))
     return earliest_defaults(known, seen)
+
+
+def _unproven(pending: PendingTable, columns: Set[str]) -> frozenset[str]:
+    """Finds the defaults of zero that nothing shows to be constants: the source's catalogue, or else a row."""
+    remembered, described = pending.destination.remembered, pending.destination.described
+    zeros = [zero for shape in pending.shapes for zero in shape.zeros.items()]
+    new = {name for name, _ in zeros}.difference(remembered.get("defaults", ()))
+    is_constant = {name: True for name, is_held in zeros if is_held}
+    is_constant |= described.has_constant_default if described else {}
+    return frozenset(name for name in columns & new.union(remembered.get("unproven", ())) if not is_constant.get(name))
 
 
 def _has_older_rows(pending: PendingTable, recorded: RecordedSchema | None, column: str, default: Default) -> bool:
@@ -231,8 +242,8 @@ def _is_tracked(destination: Destination, recorded: RecordedSchema | None, colum
 
 
 def _has_placed(pending: PendingTable, width: int) -> bool:
-    lasts = [entry.last_position for entry in pending.destination.entries] + [part.last for part in pending.parts]
-    return bool(is_placed(pa.array([max(lasts)[:width]])).true_count)
+    last = max(pending.destination.last_position, *(part.last for part in pending.parts))
+    return bool(is_placed(pa.array([last[:width]])).true_count)
 
 
 def _notes(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +13,8 @@ from rowferry.model.errors import TableError
 from rowferry.model.names import TableName
 from rowferry.model.state import RecordedSchema, TableState
 from rowferry.model.types import EXACT_NUMBERS, FLOATS, Kind
+from rowferry.model.url import Url
+from rowferry.ports import Published, Source
 from rowferry.sql.dialect import Dialect
 from rowferry.sql.logged_types import GEOMETRY, UNSIGNED
 
@@ -33,6 +36,7 @@ class SourceTable:
     """A table's `key` and its columns' `types`, as the database at `address` with the identity `id` had them.
 
     It is kept in the table's state. One that is not `current` comes from there, and the source may have changed since.
+    Only a current one knows the columns that a delete leaves `unlogged`, and which defaults are constants.
     """
 
     key: tuple[str, ...]
@@ -40,6 +44,8 @@ class SourceTable:
     address: str = ""
     id: str = ""
     is_current: bool = field(default=False, compare=False)
+    unlogged: frozenset[str] = frozenset()
+    has_constant_default: Mapping[str, bool] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
         return {"key": self.key, "types": dict(self.types), "address": self.address, "id": self.id}
@@ -54,8 +60,23 @@ class SourceTable:
 class SourceCatalog:
     """The catalogue of `--source`, with the dialect that knows how its types are logged."""
 
+    url: Url
     catalog: Catalog
     dialect: Dialect
+    unlogged: Mapping[TableName, set[str]] = field(default_factory=dict)
+    has_constant_default: Mapping[TableName, Mapping[str, bool]] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, url: Url, connection: Source, catalog: Catalog) -> SourceCatalog:
+        unlogged: dict[TableName, set[str]] = defaultdict(set)
+        constants: dict[TableName, dict[str, bool]] = defaultdict(dict)
+        columns = connection.logged_columns() if isinstance(connection, Published) else ()
+        for schema, table, column, is_logged, is_constant in columns:
+            if not is_logged:
+                unlogged[TableName(table, schema)].add(column)
+            if is_constant is not None:
+                constants[TableName(table, schema)][column] = is_constant
+        return cls(url, catalog, connection.dialect, unlogged, constants)
 
     def table(self, source: TableName, earlier: SourceTable | None) -> SourceTable | None:
         """Describes a table. A column that was dropped keeps its `earlier` type, since a late file may have it."""
@@ -64,7 +85,12 @@ class SourceCatalog:
             return earlier
         types = {column.name: self.dialect.logged_type(column) for column in found.columns}
         types = {**(earlier.types if earlier else {}), **types}
-        return SourceTable(found.key, types, identity.address, identity.id, is_current=True)
+        return SourceTable(
+            *(found.key, types, identity.address, identity.id),
+            is_current=True,
+            unlogged=frozenset(self.unlogged.get(found.name, ())),
+            has_constant_default=self.has_constant_default.get(found.name, {}),
+        )
 
     def name_in_files(self, name: TableName) -> TableName:
         database = self.catalog.database

@@ -1,4 +1,4 @@
-"""Finding the tables and columns that a setting misspells. A name that may yet come in a file is let through."""
+"""Finding the tables and columns that a setting misspells. A name that may yet come passes if nothing can leak."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -6,6 +6,7 @@ from difflib import SequenceMatcher
 
 from rowferry.change_files.guards import forcing
 from rowferry.config.changes import ChangeOptions, Rule
+from rowferry.model.column_rules import ColumnRules
 from rowferry.model.errors import ConfigError, TableError, did_you_mean
 from rowferry.model.names import TableName
 
@@ -14,6 +15,8 @@ _KEYS = "primary_key_override"
 WITHHOLDING = ("exclude_columns", "include_columns", "mask_columns")
 _SETTINGS = (_KEYS, *WITHHOLDING, "column_types", "rename_columns")
 _LONG_NAME = 8
+
+Doubt = tuple[Rule, TableError]
 
 
 def settings_of(options: ChangeOptions) -> dict[str, Sequence[Rule]]:
@@ -43,29 +46,45 @@ def require_forced(options: ChangeOptions, sources: Collection[TableName]) -> No
 
 
 def unused_rules(options: ChangeOptions, known: Collection[TableName]) -> dict[str, list[Rule]]:
-    """Gives, by setting, a rule for each name that is none of the `known` tables."""
-    unused = {}
-    for setting, rules in settings_of(options).items():
-        by_table = {rule.table: rule for rule in rules}
-        unused[setting] = [rule for rule in by_table.values() if not any(map(rule.covers, known))]
-    return unused
+    """Gives, by setting, the rules that name none of the `known` tables."""
+    return {
+        setting: [rule for rule in rules if not any(map(rule.covers, known))]
+        for setting, rules in settings_of(options).items()
+    }
 
 
-def doubts_of_table(
-    options: ChangeOptions, unused: Mapping[str, list[Rule]], source: TableName
-) -> Iterator[TableError]:
+def doubts_of_table(options: ChangeOptions, unused: Mapping[str, list[Rule]], source: TableName) -> Iterator[Doubt]:
     """Gives each rule that seems meant for `source`. One that `source` has too, or a second key, is another table's."""
     for setting, rules in settings_of(options).items():
         for rule in unused[setting]:
             own = [other.columns for other in rules if other.covers(source)]
             is_named = bool(own) if setting == _KEYS else rule.columns in own
             if not is_named and _resembles(rule.table, source, in_any_schema=setting in WITHHOLDING):
-                yield TableError(
-                    f'{setting} names "{rule.table}", which is none of the tables in these files. '
-                    f'Did you mean "{source}"?',
-                    "Correct the name. If it is a table whose files have not come yet, give --source, "
-                    f"or {forcing(source)}.",
-                )
+                yield _unknown_table(setting, rule, f'Did you mean "{source}"?', source)
+
+
+def doubts_of_leaks(
+    unused: Mapping[str, list[Rule]], own: ColumnRules, columns: Collection[str], source: TableName
+) -> Iterator[Doubt]:
+    """Gives each `unused` rule that names a column like one of the `columns` that `source` would load in full."""
+    exposed = sorted(name for name in columns if own.keeps(name) and name not in own.masks)
+    for setting in WITHHOLDING:
+        for rule in () if setting == "include_columns" and own.included else unused[setting]:
+            if name := next((name for name in exposed if any(is_near(given, name) for given in rule.columns)), None):
+                hint = f'It may be meant for "{source}", whose column "{name}" would be loaded in full.'
+                yield _unknown_table(setting, rule, hint, source)
+
+
+def _unknown_table(setting: str, rule: Rule, hint: str, source: TableName) -> Doubt:
+    return rule, TableError(
+        f'{setting} names "{rule.table}", which is none of the tables in these files. {hint}',
+        f"Correct the name. If it is a table whose files have not come yet, give --source, or {forcing(source)}.",
+    )
+
+
+def other_tables(options: ChangeOptions, source: TableName) -> set[str]:
+    """Gives the tables that the settings name, apart from `source`."""
+    return {str(rule.table) for rules in settings_of(options).values() for rule in rules if not rule.covers(source)}
 
 
 def _resembles(table: TableName, source: TableName, *, in_any_schema: bool) -> bool:

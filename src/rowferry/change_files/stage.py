@@ -102,7 +102,7 @@ class StageLayout:
     def _file_facts(self) -> dict[str, pa.Array]:
         """Gives the values that are the same for all of a file's events, with a row for each file."""
         files = [table_file.read.file for table_file in self.files]
-        versions = [listing.folder_names(file.url, file.path, self.folders).get("version") for file in files]
+        versions = [listing.folder_names(file, self.folders).get("version") for file in files]
         return {
             FILE: pa.array([table_file.read.number for table_file in self.files], pa.int32()),
             ADOPTED: pa.array([table_file.adopted for table_file in self.files]),

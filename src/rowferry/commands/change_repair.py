@@ -71,7 +71,7 @@ def require_repairable(plan: LoadPlan, stored: TableState, source: OpenSource) -
     """Refuses a repair from another database, or one that would write values in another form than the events do."""
     signature, earlier = TableSignature.of(stored), SourceTable.of(stored)
     assert signature
-    table = SourceCatalog(source.catalog, source.connection.dialect).table(signature.source, None)
+    table = SourceCatalog(source.url, source.catalog, source.connection.dialect).table(signature.source, None)
     assert table
     if earlier and earlier.address != table.address and not (table.id and table.id == earlier.id):
         raise TableError(

@@ -72,7 +72,7 @@ class ChangeTables:
             if signature.transformation is Transformation.CHANGE_LOG:
                 session.notices.append(f"{label} is a change log, so it is not compared with its source.")
                 continue
-            row = ControlRow(load_type=f"CHANGES_{signature.transformation.name}")
+            row = ControlRow(load_type=signature.transformation.load_type)
             mapping = TableMapping(self._source_name, signature.source, table, label, (row,))
             try:
                 specs.append(self._spec(mapping, signature))

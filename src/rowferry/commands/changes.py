@@ -16,7 +16,7 @@ from rowferry.change_files.files.reading import DOWNLOADS, Reader, ReaderConfig,
 from rowferry.change_files.job import EventJob, event_entry
 from rowferry.change_files.method import EventFiles
 from rowferry.change_files.planner import TablePlan, plan_table
-from rowferry.change_files.source_tables import SourceCatalog
+from rowferry.change_files.source_tables import SourceCatalog, find_table
 from rowferry.clock import new_audit_id, new_load_id, now
 from rowferry.commands.recording import recorded
 from rowferry.config.changes import ChangeOptions, Transformation
@@ -45,7 +45,7 @@ def apply_changes(
     settings: Settings, options: ChangeOptions, observer: Observer, *, audit_id: str | None, adopt: bool
 ) -> Report:
     started_at, audit_id = now(), new_audit_id(audit_id)
-    store = open_store(options.cloud_storage_url, options.region or None)
+    store = open_store(options.cloud_storage_url, options.region)
     files, others = list_files(store)
     catalog = _read_catalog(settings) if settings.source_is_argument else None
     given = {name: value for name in _CONNECTION_SETTINGS if (value := getattr(options, name))}
@@ -66,7 +66,7 @@ def apply_changes(
 def _read_catalog(settings: Settings) -> SourceCatalog:
     with closing(Sources(settings)) as sources:
         source = sources.get(settings.only_source or "")
-        return SourceCatalog(source.catalog, source.connection.dialect)
+        return SourceCatalog.read(source.url, source.connection, source.catalog)
 
 
 class _Run:
@@ -222,7 +222,9 @@ class _Run:
             destination = plan.pending.destination
             applied = (entry.file_name for entry in destination.entries)
             listed = {url: by_url[url] for url in applied if url in by_url}
-            event_files = EventFiles(config, reader, listed, self.ledger, links.get(str(destination.table), ()))
+            table = self.catalog and find_table(self.catalog.catalog, destination.source)
+            origin = (self.catalog.url, table) if self.catalog and table else None
+            event_files = EventFiles(config, reader, listed, self.ledger, links.get(str(destination.table), ()), origin)
             jobs.append(EventJob(plan, event_files, self.run_context, self.started_at))
         run_jobs(jobs, self.log, self.context, lambda job: self.committed.add(job.plan.signature.source))
 

@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rowferry.change_files.destinations import target_name
+from rowferry.change_files.destinations import given_key, target_name
 from rowferry.change_files.events import EventRules, events_of
 from rowferry.change_files.files import listing
 from rowferry.change_files.files.envelopes import Records
 from rowferry.change_files.files.reading import about, in_order
 from rowferry.change_files.files.records import records_in
 from rowferry.change_files.positions import name_order
-from rowferry.config.changes import ChangeOptions, rules_for
+from rowferry.config.changes import ChangeOptions
 from rowferry.formats.decoding import Download, decode
 from rowferry.formats.fields import Field
 from rowferry.formats.limits import UnknownShapeError
@@ -27,7 +27,7 @@ _THREADS = 4
 
 def inspect_files(options: ChangeOptions) -> Inspection:
     """Reads the first batch of each file. A table is described from the last of its files."""
-    store = open_store(options.cloud_storage_url, options.region or None)
+    store = open_store(options.cloud_storage_url, options.region)
     files, others = listing.list_files(store)
     files.sort(key=lambda file: name_order(file.url))
     tables: dict[TableName, InspectedTable] = {}
@@ -60,7 +60,7 @@ def _inspect(store: Store, file: StoredFile, options: ChangeOptions) -> dict[Tab
 def _describe(source: TableName, records: Records, options: ChangeOptions) -> InspectedTable:
     envelope = records.envelope
     events = events_of(records, EventRules.of(source, (), options, needs_key=False), 0, "", Losses())
-    overrides = rules_for("primary_key_override", options.primary_key_override, source)
+    key = given_key(options, source)
     paths = {name: path for name in PATHS if (path := getattr(envelope, name)) and records.values.at(path)}
     return InspectedTable(
         source_table=str(source),
@@ -69,7 +69,7 @@ def _describe(source: TableName, records: Records, options: ChangeOptions) -> In
         envelope=envelope.name,
         paths=paths,
         position=envelope.position,
-        key=overrides[0].columns if overrides else records.named_key(),
+        key=records.named_key() if key is None else key,
         columns={name: str(type_ or "unknown") for name, type_ in events.types.items()},
     )
 

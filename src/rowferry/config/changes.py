@@ -30,6 +30,11 @@ class Transformation(StrEnum):
     SOFT_DELETES = "soft-deletes"
     CHANGE_LOG = "change-log"
 
+    @property
+    def load_type(self) -> str:
+        """Gives its name in the audit."""
+        return f"CHANGES_{self.name}"
+
 
 @dataclass(frozen=True)
 class Rule:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from rowferry.formats.limits import FileError
 
-_OPEN, _CLOSE, _COMMA, _COLON, _QUOTE = (pa.scalar(code, pa.int8()) for code in (1, -1, 2, 3, 4))
+_OPEN, _CLOSE, _COLON, _QUOTE = (pa.scalar(code, pa.int8()) for code in (1, -1, 3, 4))
 _CODES = dict(zip(b'{[}],:"', (1, 1, 255, 255, 2, 3, 4), strict=True))
 _CODE_OF_BYTE = bytes(_CODES.get(byte, 0) for byte in range(256))
 _STRING = r'"(?:[^"\\]|\\.)*"'

@@ -35,7 +35,7 @@ class StoredFile:
     version: str
     is_tagged: bool | None = None
     is_named: bool = False
-    size: int | None = None
+    size: int = 0
 
 
 class Store(Protocol):
@@ -78,7 +78,7 @@ class BucketStore:
         return bool(file.is_tagged)
 
 
-def open_store(location: str, region: str | None = None) -> Store:
+def open_store(location: str, region: str = "") -> Store:
     scheme, found, _ = location.partition("://")
     if not found or scheme.lower() == "file":
         from rowferry.storage.local import LocalStore
@@ -97,7 +97,7 @@ def open_store(location: str, region: str | None = None) -> Store:
             f"{scheme}:// needs a library that is not installed ({error.name}).",
             f'Install rowferry with the extra "{extra}": pip install ".[{extra}]" in its checkout.',
         ) from None
-    store: Store = getattr(module, name)(location, region)
+    store: Store = getattr(module, name)(location, region or None)
     return store
 
 

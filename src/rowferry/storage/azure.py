@@ -55,7 +55,8 @@ class AzureStore(BucketStore):
                 metadata = {name.lower(): value.lower() for name, value in (blob.metadata or {}).items() if value}
                 if metadata.get("hdi_isfolder") != "true":
                     tagged = metadata.get(PROCESSED_TAG) == "true"
-                    yield StoredFile(f"{self._root}/{blob.name}", blob.name, blob.name, _version(blob), tagged)
+                    url = f"{self._root}/{blob.name}"
+                    yield StoredFile(url, blob.name, blob.name, _version(blob), tagged, size=blob.size)
 
     def chunks(self, file: StoredFile) -> Iterator[bytes]:
         with _translated():

@@ -34,15 +34,15 @@ class GcsStore(BucketStore):
             for blob in self._bucket.list_blobs(prefix=start):
                 tagged = str((blob.metadata or {}).get(PROCESSED_TAG)).lower() == "true"
                 url = f"gs://{self._bucket.name}/{blob.name}"
-                yield StoredFile(url, blob.name, blob.name, str(blob.generation), tagged, size=blob.size)
+                yield StoredFile(url, blob.name, blob.name, str(blob.generation), tagged, size=blob.size or 0)
 
     def chunks(self, file: StoredFile) -> Iterator[bytes]:
         blob = self._bucket.blob(file.key, generation=int(file.version))
-        size = file.size or 0
         with _translated():
-            for start in range(0, size, _REQUEST_BYTES):
+            for start in range(0, file.size, _REQUEST_BYTES):
                 # Raw, since a range of an object that the service would unzip on the way has no meaning.
-                yield blob.download_as_bytes(start=start, end=min(start + _REQUEST_BYTES, size) - 1, raw_download=True)
+                end = min(start + _REQUEST_BYTES, file.size) - 1
+                yield blob.download_as_bytes(start=start, end=end, raw_download=True)
 
     def tag(self, file: StoredFile) -> bool:
         with _translated():

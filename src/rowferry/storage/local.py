@@ -55,7 +55,7 @@ class LocalStore:
 def _stored(key: str, path: str, status: os.stat_result) -> StoredFile:
     # The times only say whether to look again; the content's digest decides. No tool can set the change time back.
     version = f"{status.st_size}-{status.st_mtime_ns:x}-{status.st_ctime_ns:x}"
-    return StoredFile(_printable(key.replace(os.sep, "/")), _printable(path), key, version, False)
+    return StoredFile(_printable(key.replace(os.sep, "/")), _printable(path), key, version, False, size=status.st_size)
 
 
 def _printable(name: str) -> str:

@@ -70,7 +70,7 @@ class S3Store(BucketStore):
             ):
                 for item in page.get("Contents", ()):
                     key = item["Key"]
-                    yield StoredFile(f"s3://{self._bucket}/{key}", key, key, item["ETag"].strip('"'))
+                    yield StoredFile(f"s3://{self._bucket}/{key}", key, key, item["ETag"].strip('"'), size=item["Size"])
 
     def chunks(self, file: StoredFile) -> Iterator[bytes]:
         with _translated(), closing(self._client.get_object(Bucket=self._bucket, Key=file.key)["Body"]) as body:

@@ -58,6 +58,12 @@ class Envelope:
     omits_nulls: bool = False  # a field that an update lacks is NULL
     needs_position: bool = False  # the order of the files means nothing
 
+    @property
+    def may_be_postgresql(self) -> bool:
+        """Tells whether these may be events of Debezium's connector for PostgreSQL, which makes up some values."""
+        is_other_log = any(path.endswith(("change_lsn", "scn", "pos")) for path in self.position)
+        return self.name.startswith("Debezium") and not is_other_log
+
 
 @dataclass(frozen=True)
 class Records:

@@ -76,12 +76,12 @@ def series(url: str) -> str:
     return f"{folder}/{topic['topic'] if topic else re.sub(r'[0-9]+', '', name.partition('.')[0])}"
 
 
-def folder_names(url: str, path: str, pattern: str) -> dict[str, str]:
+def folder_names(file: StoredFile, pattern: str) -> dict[str, str]:
     """Reads names from folders: by `pattern`, from the storage URL on, or else from key=value folders anywhere."""
     if pattern:
-        found = folder_pattern(pattern).match(path)
+        found = folder_pattern(pattern).match(file.path)
         return found.groupdict() if found else {}
-    pairs = (folder.partition("=") for folder in url.split("/")[:-1])
+    pairs = (folder.partition("=") for folder in file.url.split("/")[:-1])
     return {part: unquote(value) for key, _, value in pairs if value and (part := _FOLDER_KEYS.get(key.lower()))}
 
 
@@ -133,7 +133,7 @@ def _with_helpers(files: Sequence[StoredFile], others: Sequence[StoredFile]) -> 
         if not holds_tombstone_keys(file.path):
             by_topic[topic].append(file)
     largest = {
-        topic: tuple(nlargest(_RELATIVES, group, key=lambda file: file.size or 0)) for topic, group in by_topic.items()
+        topic: tuple(nlargest(_RELATIVES, group, key=lambda file: file.size)) for topic, group in by_topic.items()
     }
     return [
         ListedFile(**vars(file), keys=keys.get(_ENDING.sub("", file.path)), relatives=largest.get(topic, ()))

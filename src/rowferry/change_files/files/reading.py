@@ -92,7 +92,7 @@ class ReaderConfig:
 
     @contextmanager
     def open(self, check: Callable[[], None], *, keeps: bool, store: Store | None = None) -> Iterator[Reader]:
-        store = store or open_store(self.options.cloud_storage_url, self.options.region or None)
+        store = store or open_store(self.options.cloud_storage_url, self.options.region)
         with ExitStack() as cleanup:
             yield Reader(self, store, Spool(cleanup, keeps=keeps), check)
 

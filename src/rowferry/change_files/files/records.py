@@ -63,7 +63,7 @@ class _FileReader:
             if envelope := recognise(values, path, self.file.path.rpartition("/")[2], described):
                 found += self._changes(Records.of(envelope, values, rows).where(is_event), path)
             if truncates := ddl.debezium_truncates(values, rows, path, described):
-                found += by_table(truncates, listing.folder_names(self.file.url, self.file.path, self.options.folders))
+                found += by_table(truncates, listing.folder_names(self.file, self.options.folders))
             yield found
 
     def _ignores_tombstones(self) -> bool:
@@ -96,7 +96,7 @@ class _FileReader:
             named = listing.topic_names(file.path, values.field.logical)
         if envelope.has_qualified_table or (values.at(envelope.table) and values.at(envelope.database)):
             named["schema"] = ""  # A topic's middle name may be a database's.
-        return named | listing.folder_names(file.url, file.path, self.options.folders)
+        return named | listing.folder_names(file, self.options.folders)
 
     def deletes(self) -> Iterator[TableRecords]:
         """Yields the deletes that the file's tombstones stand for."""

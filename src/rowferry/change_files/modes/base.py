@@ -55,6 +55,9 @@ class EventStatements:
     def literal(self, column: Column, value: Value) -> str:
         return self.dialect.literal(in_type_of(column, value))
 
+    def is_flagged(self, value: str, flag: Column) -> str:
+        return f"({value} IS NOT NULL AND {value} = {self.literal(flag, True)})"
+
     def sequenced(self, events: str) -> str:
         """Numbers the `events` in the log's order, if the table keeps such a number."""
         if self.last_number is None:

@@ -20,14 +20,13 @@ from rowferry.change_files.positions import unplaced_end
 from rowferry.change_files.stage import ADOPTED, StageLayout
 from rowferry.config.changes import Transformation
 from rowferry.load.job import Applied, Extracted, WriteMode
-from rowferry.model.catalog import Column
 from rowferry.model.errors import TableError
 from rowferry.model.events import DELETE, TRUNCATE
 from rowferry.model.names import TableName
 from rowferry.model.schema import BATCH_ID, ColumnMapping
 from rowferry.model.types import TEXT, Kind
 from rowferry.ports import Target
-from rowferry.queries import execute_all, query_count, require_staged
+from rowferry.queries import count_rows, execute_all, query_count, require_staged
 from rowferry.sql.merge import Merge, merge_statements
 from rowferry.sql.stage import StagedRows, count_if
 
@@ -93,24 +92,26 @@ class MergeEvents(WriteMode):
     def _truncate(self, target: Target, sql: _MergeStatements) -> tuple[int, list[str]]:
         """Removes the rows from before a truncate, or those that a whole snapshot lacks."""
         plan, notes = self.plan, []
-        count, truncate = sql.truncate(plan.truncated_at, plan.sweeps)
-        removed = 0 if sql.schema.is_new else query_count(target, count)
+        older = sql.truncated(plan.truncated_at, is_snapshot=plan.sweeps)
+        removed = 0 if sql.schema.is_new else count_rows(target, sql.schema.table, older)
         if plan.sweeps and (lacking := removed + query_count(target, sql.count_swept(plan.last_truncate))):
-            held = query_count(target, sql.count_from(plan.truncated_at))
+            held = count_rows(target, sql.schema.table, sql.after(plan.truncated_at))
             doubts = doubts_of_snapshot(lacking, held, plan.signature.source)
             notes = overruled(doubts, is_forced=plan.pending.is_forced)
             notes.append(f"{lacking:,} rows are not in the new snapshot, so they count as deleted.")
         if removed:
-            target.execute(truncate)
+            target.execute(sql.remove(older))
         return removed, notes
 
     def _fill_defaults(self, target: Target, sql: _MergeStatements) -> Iterator[str]:
         for mapped in sql.schema.mapped(self.plan.fills):
             default = self.plan.defaults[mapped.source]
             older = sql.lacking(mapped, default.since)
-            rows = query_count(target, f"SELECT COUNT(*) FROM {sql.rows.target} WHERE {older}")
-            if default.text is None:
-                doubts = doubts_of_default(mapped.source, rows, self.plan.signature.source)
+            rows = count_rows(target, sql.schema.table, older)
+            if default.text is None or mapped.source in self.plan.unproven:
+                doubts = doubts_of_default(
+                    mapped.source, rows, self.plan.signature.source, is_zero=default.text is not None
+                )
                 yield from overruled(doubts, is_forced=self.plan.pending.is_forced)
             elif rows:
                 target.execute(sql.fill(mapped, default.text, older))
@@ -128,9 +129,6 @@ class _MergeStatements(EventStatements):
         self.image_column = IMAGE_COLUMN if self.flag else POSITION_COLUMN
         self.is_gone = f"{self.new(OP)} IN ('{DELETE}', '{TRUNCATE}')"
         self.non_key_columns = [mapped for mapped in self.schema.columns if mapped not in self.rows.key]
-
-    def is_flagged(self, value: str, flag: Column) -> str:
-        return f"({value} IS NOT NULL AND {value} = {self.literal(flag, True)})"
 
     def old_position(self, *roles: str) -> str:
         """Gives a target row's position. A row that another tool wrote has none, and lies before every event."""
@@ -277,24 +275,24 @@ class _MergeStatements(EventStatements):
         rest = f"FROM {self.dialect.table(self.rows.table)} {self.s} WHERE {self.new(OP)} = '{DELETE}'"
         return self.ledger.add_deleted_keys(self.schema.table, self.new(KEY), self.new(POSITION), rest)
 
-    def truncate(self, position: str, is_snapshot: bool) -> tuple[str, str]:
-        """Gives a query that counts the rows that a truncate at `position` removes, and the statement that does it."""
-        quote, target = self.dialect.quote, self.rows.target
-        old = quote(self.metadata_name(POSITION_COLUMN))
+    def truncated(self, position: str, *, is_snapshot: bool) -> str:
+        """Finds the rows that a truncate at `position` removes."""
+        old = self.own_column(POSITION_COLUMN)
         where = f"({old} IS NULL OR {old} < {self.dialect.text(position)})"
         if is_snapshot:  # Rows with no log position that came with it may be from a later one.
             batch, placed = self.own_column(BATCH_ID), self.dialect.text(unplaced_end(self.layout.event_schema.width))
             where += (
                 f" AND ({old} IS NULL OR {old} > {placed} OR {batch} <> {self.dialect.text(self.load_info.audit_id)})"
             )
+        return where + self.and_live
+
+    def remove(self, where: str) -> str:
         if not self.flag:
-            return f"SELECT COUNT(*) FROM {target} WHERE {where}", f"DELETE FROM {target} WHERE {where}"
-        where += self.and_live
+            return f"DELETE FROM {self.rows.target} WHERE {where}"
         values = self.load_metadata() | {self.flag.name: self.literal(self.flag, True)}
         if (column := self.layout.metadata_column(Meta.CHANGE_TYPE)) and column.type.kind is Kind.TEXT:
             values[column.name] = f"'{TRUNCATE}'"
-        assignments = ", ".join(f"{quote(name)} = {value}" for name, value in values.items())
-        return f"SELECT COUNT(*) FROM {target} WHERE {where}", f"UPDATE {target} SET {assignments} WHERE {where}"
+        return f"UPDATE {self.rows.target} SET {self.dialect.assignments(values)} WHERE {where}"
 
     def count_swept(self, last_truncate: str) -> str:
         """Counts the staged rows that a snapshot has removed, where the source's own truncate had not."""
@@ -303,9 +301,8 @@ class _MergeStatements(EventStatements):
         )
         return f"SELECT COUNT(*) FROM {self.dialect.table(self.rows.table)} {self.s} WHERE {where}"
 
-    def count_from(self, position: str) -> str:
-        where = f"{self.own_column(POSITION_COLUMN)} > {self.dialect.text(position)}{self.and_live}"
-        return f"SELECT COUNT(*) FROM {self.rows.target} WHERE {where}"
+    def after(self, position: str) -> str:
+        return f"{self.own_column(POSITION_COLUMN)} > {self.dialect.text(position)}{self.and_live}"
 
     def own_column(self, role: str) -> str:
         return self.dialect.quote(self.metadata_name(role))

@@ -71,6 +71,25 @@ FROM pg_description d JOIN pg_class c ON c.oid = d.objoid AND d.classoid = 'pg_c
 JOIN pg_namespace n ON n.oid = c.relnamespace
 LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = d.objsubid WHERE {USER_SCHEMAS}"""
 
+# A table with no replica identity cannot be updated or deleted from once it is published, so its log lacks nothing.
+# A default is taken as it is stored, since pg_get_expr would wait for a locked table. Formats 1 and 2 are casts.
+_LOGGED_COLUMNS = f"""
+WITH RECURSIVE parts (whole, part) AS (
+    SELECT oid, oid FROM pg_class WHERE relkind IN ('r', 'p')
+    UNION ALL SELECT whole, inhrelid FROM parts JOIN pg_inherits ON inhparent = part
+              JOIN pg_class ON oid = inhrelid AND relispartition
+), unlogged AS (
+    SELECT DISTINCT whole, attname FROM parts JOIN pg_class p ON p.oid = part AND p.relkind = 'r'
+    JOIN pg_index ON indrelid = part AND CASE relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END
+    JOIN pg_attribute ON attrelid = part AND attnum <> ALL (indkey[0:indnkeyatts - 1])
+)
+SELECT n.nspname, c.relname, a.attname, whole IS NULL, adbin::text !~ ':funcformat [03]|SQLVALUEFUNCTION|OPEXPR'
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
+LEFT JOIN pg_attrdef ON adrelid = c.oid AND adnum = a.attnum
+LEFT JOIN unlogged ON whole = c.oid AND unlogged.attname = a.attname
+WHERE c.relkind IN ('r', 'p') AND {USER_SCHEMAS}"""
+
 _PAGES = """
 SELECT max(pg_relation_size(oid)) / current_setting('block_size')::int FROM pg_class
 WHERE oid = to_regclass({table}) OR oid IN (SELECT relid FROM pg_partition_tree(to_regclass({table})))"""
@@ -92,7 +111,7 @@ class PostgresSource(PostgresConnection):
         if self._connection.info.server_version < _FIRST_SUPPORTED:
             self.close()
             raise DatabaseError(f"{url} is older than PostgreSQL 12.", "Upgrade the server.")
-        self._catalog = CatalogReader(self.query)
+        self._catalog, self._captures = CatalogReader(self.query), False
 
     def configure(self, options: SourceOptions) -> None:
         """With row_security off, the server refuses a query from which a policy would hide rows, in a view too."""
@@ -113,6 +132,9 @@ class PostgresSource(PostgresConnection):
 
     def comments(self) -> list[tuple[str, str, str | None, str]]:
         return self.query(_COMMENTS)
+
+    def logged_columns(self) -> list[tuple[str, str, str, bool, bool | None]]:
+        return self.query(_LOGGED_COLUMNS)
 
     def horizon(self) -> Horizon:
         instant, wall, known = self.query(_HORIZON.format(zone=self.dialect.text(self.own_time_zone)))[0]
