@@ -8,7 +8,7 @@ from typing import cast
 
 from rowferry.commands.discover import source_names
 from rowferry.commands.status import table_statuses
-from rowferry.metadata import Session, open_session
+from rowferry.metadata import Session, States, open_session
 from rowferry.model.errors import ConfigError, RowferryError
 from rowferry.model.health import AllowedAges
 from rowferry.model.log import SLOT_PREFIX
@@ -36,14 +36,13 @@ class SlotOwner:
         return sorted(self.recorded) or [new_owner(self.source_name, source.catalog().database, self.control)]
 
 
-def slot_owners(session: Session, tables: Sequence[TableStatus] | None = None) -> list[SlotOwner]:
+def slot_owners(session: Session, states: States, tables: Sequence[TableStatus] | None = None) -> list[SlotOwner]:
     """Gives one for each source that can have a slot. `tables` are all the tables, if they have been read."""
     settings = session.settings
     if not any(map(has_slots, settings.sources.values())):
         return []
-    states = session.read_states()
     recorded: dict[str, set[str]] = {name: set() for name in source_names(settings)}
-    for table in table_statuses(session, TableFilter(), AllowedAges()) if tables is None else tables:
+    for table in table_statuses(session, states, TableFilter(), AllowedAges()) if tables is None else tables:
         typed = typed_name(table.target_table)
         state = states.of(target_table(typed, session.read_catalog([typed]), session.dialect))
         owners = recorded.setdefault((table.source_name or "").casefold(), set())
@@ -58,9 +57,12 @@ def slot_owners(session: Session, tables: Sequence[TableStatus] | None = None) -
 def capture_status(settings: Settings) -> list[SlotStatus]:
     if not any(map(has_slots, settings.sources.values())):
         return []
+    return slot_statuses(_read_owners(settings))
+
+
+def _read_owners(settings: Settings) -> list[SlotOwner]:
     with open_session(settings, read_only=True) as session:
-        owners = slot_owners(session)
-    return slot_statuses(owners)
+        return slot_owners(session, session.read_states())
 
 
 def slot_statuses(owners: Sequence[SlotOwner]) -> list[SlotStatus]:
@@ -90,8 +92,7 @@ def drop_capture(settings: Settings, slot: str | None) -> list[DroppedCapture]:
             "no source is given that can have a slot.", "Pass --source URL, or set `source` in rowferry.toml."
         )
     if slot is None:
-        with open_session(settings, read_only=True) as session:
-            owners = slot_owners(session)
+        owners = _read_owners(settings)
     else:
         named = frozenset({slot.removeprefix(SLOT_PREFIX)})
         urls = {name: settings.sources[name] for name in source_names(settings)}

@@ -1,6 +1,7 @@
 """`check`: whether the sources and the target are ready for a run."""
 
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from itertools import compress
 
@@ -14,7 +15,7 @@ from rowferry.model.errors import RowferryError
 from rowferry.model.names import TableName, first_names
 from rowferry.model.reading import Finding
 from rowferry.model.settings import Settings, TableFilter
-from rowferry.model.spec import TableMapping, TableSpec
+from rowferry.model.spec import TableSpec
 from rowferry.planning.costs import Cost, usual_cost
 from rowferry.planning.mappings import is_active, mapping_of
 from rowferry.planning.naming import target_table
@@ -40,48 +41,49 @@ def check(settings: Settings, deep: bool) -> list[Finding]:
         if not names:
             on_target.append(Finding("source", "none is given", "Pass --source URL, or set `source` in rowferry.toml."))
         on_sources = [finding for name in names for finding in _check_source(name, sources, settings, rows)]
-        findings = [*on_sources, *on_target, *(_methods(settings, sources) if names else [])]
+        findings = [*on_sources, *on_target]
         told = {finding.detail for finding in findings if finding.blocking}
-        return findings + [new for new in (_tables(settings, sources, deep) if names else ()) if new.detail not in told]
+        on_run = _check_next_run(settings, sources, deep) if names else ()
+        return findings + [finding for finding in on_run if finding.detail not in told]
 
 
-def _tables(settings: Settings, sources: Sources, deep: bool) -> list[Finding]:
-    """Reports the tables that a run could not plan, or that a guard would stop."""
+def _check_next_run(settings: Settings, sources: Sources, deep: bool) -> Iterator[Finding]:
+    """Reports on the tables that a run would load, those that it would discover too."""
     try:
         with open_session(settings, read_only=True) as session:
-            states, plans = session.read_states(), []
-            specs, problems = _next_run(session, sources, states)
-            copies = [spec.mapping.target for spec in specs if session.catalog.find(spec.mapping.target)]
-            counts = count_each(session.target, [first_row_of(session.target, name) for name in copies])
-            filled = set(compress(copies, counts))
-            for spec in specs:
-                try:
-                    plans.append(trial_plan(spec, session, sources, states, is_empty=spec.mapping.target not in filled))
-                except RowferryError as error:
-                    problems.append((spec.mapping, error))
-            plans, stopped = guarded(plans, session, sources, states)
-            findings = [_failure(f"table {mapping.label}", error) for mapping, error in (*problems, *stopped)]
-            return [*findings, *(try_statements(plans, session.target) if deep else ())]
+            states, rows = session.read_states(), session.read_control()
+            rows += find_for_run(session, sources, states, rows, TableFilter()).rows
+            specs, problems = chosen_specs(session, sources, rows, TableFilter())
+            yield from _methods(specs, session, sources, states)
+            yield from (_failure(f"table {mapping.label}", error) for mapping, error in problems)
+            yield from _tables(specs, session, sources, states, deep)
     except RowferryError as error:
-        return [_failure("tables", error)]
+        yield _failure("tables", error)
 
 
-def _next_run(
-    session: Session, sources: Sources, states: States
-) -> tuple[list[TableSpec], list[tuple[TableMapping, RowferryError]]]:
-    """Gives the tables that a run would load, those that it would discover too, and those that it could not plan."""
-    rows = session.read_control()
-    rows += find_for_run(session, sources, states, rows, TableFilter()).rows
-    return chosen_specs(session, sources, rows, TableFilter())
+def _tables(
+    specs: Sequence[TableSpec], session: Session, sources: Sources, states: States, deep: bool
+) -> Iterator[Finding]:
+    """Reports the tables that a run could not plan, or that a guard would stop."""
+    copies = [spec.mapping.target for spec in specs if session.catalog.find(spec.mapping.target)]
+    counts = count_each(session.target, [first_row_of(session.target, name) for name in copies])
+    filled, plans = set(compress(copies, counts)), []
+    for spec in specs:
+        try:
+            plans.append(trial_plan(spec, session, sources, states, is_empty=spec.mapping.target not in filled))
+        except RowferryError as error:
+            yield _failure(f"table {spec.mapping.label}", error)
+    plans, stopped = guarded(plans, session, sources, states)
+    yield from (_failure(f"table {mapping.label}", error) for mapping, error in stopped)
+    if deep:
+        yield from try_statements(plans, session.target)
 
 
-def _methods(settings: Settings, sources: Sources) -> list[Finding]:
+def _methods(specs: Sequence[TableSpec], session: Session, sources: Sources, states: States) -> list[Finding]:
     """Says what the logs lack, and what each method costs. Whatever keeps a table from being planned is found later."""
     findings: list[Finding] = []
     tables: dict[tuple[str, str], list[tuple[TableSpec, Cost]]] = defaultdict(list)
-    with suppress(RowferryError), open_session(settings, read_only=True) as session:
-        states = session.read_states()
-        specs, _ = _next_run(session, sources, states)
+    with suppress(RowferryError):
         control = OwnTable(session.tables.control, session.dialect)
         by_source = defaultdict(list)
         for spec in specs:

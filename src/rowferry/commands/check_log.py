@@ -36,9 +36,8 @@ def check_logs(
         findings += result.findings
         logged.update(spec.mapping.target for spec in fitting if spec.table.name in result.served)
     if any(isinstance(sources.get(name).connection, Retaining) for name in specs):
-        owners = [
-            (owner, sources.get(owner.source_name)) for owner in slot_owners(session) if owner.source_name in specs
-        ]
+        chosen = (owner for owner in slot_owners(session, states) if owner.source_name in specs)
+        owners = [(owner, sources.get(owner.source_name)) for owner in chosen]
         ours = {SLOT_PREFIX + name: source for owner, source in owners for name in owner.names(source.connection)}
         findings += dict.fromkeys(finding for _, source in owners for finding in _unread_slots(source, ours))
     return findings, logged

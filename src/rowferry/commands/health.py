@@ -9,9 +9,10 @@ from rowferry.model.settings import Settings, TableFilter
 def health(settings: Settings, table_filter: TableFilter, rules: HealthRules) -> Health:
     """For one group, it leaves out the runs of other groups."""
     with open_existing(settings) as session:
-        tables = table_statuses(session, table_filter, rules.ages)
+        states = session.read_states()
+        tables = table_statuses(session, states, table_filter, rules.ages)
         runs = still_failed(session.newest_runs_of_each_kind(), rules.schedules)
-        owners = slot_owners(session, tables if table_filter == TableFilter() else None)
+        owners = slot_owners(session, states, tables if table_filter == TableFilter() else None)
     if table_filter.group is not None:
         own = str(TableFilter(group=table_filter.group))
         runs = [run for run in runs if run.scope.startswith(own) or not run.scope.startswith("--group")]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rowferry.clock import now
 from rowferry.load.modes import LOAD_TYPES
-from rowferry.metadata import Session, open_session
+from rowferry.metadata import Session, States, open_session
 from rowferry.model.control import ControlRow, cell
 from rowferry.model.errors import MissingTargetError
 from rowferry.model.health import AllowedAges, deciding_entry, is_partial, judged
@@ -33,10 +33,10 @@ def open_existing(settings: Settings) -> Iterator[Session]:
 
 def status(settings: Settings, table_filter: TableFilter, ages: AllowedAges) -> list[TableStatus]:
     with open_existing(settings) as session:
-        return table_statuses(session, table_filter, ages)
+        return table_statuses(session, session.read_states(), table_filter, ages)
 
 
-def table_statuses(session: Session, table_filter: TableFilter, ages: AllowedAges) -> list[TableStatus]:
+def table_statuses(session: Session, states: States, table_filter: TableFilter, ages: AllowedAges) -> list[TableStatus]:
     """Tables that are in the audit but have no control row, as those of change files, come last."""
     settings, newest = session.settings, _newest_entries(session)
     by_label: dict[str, list[ControlRow]] = defaultdict(list)
@@ -54,7 +54,7 @@ def table_statuses(session: Session, table_filter: TableFilter, ages: AllowedAge
             last_file = next((entry.watermark for entry in entries if entry.watermark), None)
             row = ControlRow(last.table_name, None, last.load_type, None, last_file, "TRUE", last.source_name)
             statuses.append(_status([row], entries, last.target_table_name, ages))
-    owing = {name: state.hook_error for name, state in session.read_states().newest.items() if state.hook_error}
+    owing = {name: state.hook_error for name, state in states.newest.items() if state.hook_error}
     hook_errors = {str(session.catalog.shorten(TableName.parse(name))): error for name, error in owing.items()}
     return [judged(replace(table, hook_error=hook_errors.get(table.target_table)), now()) for table in statuses]
 

@@ -340,8 +340,8 @@ class Session(Metadata):
 
     # The state
 
-    def read_states(self) -> States:
-        return self.ask(self._state.read)
+    def read_states(self, only: TableName | None = None) -> States:
+        return self.ask(lambda target: self._state.read(target, only))
 
     def add_states(self, states: Mapping[TableName, TableState]) -> None:
         """Records states that no load has left."""

@@ -34,8 +34,9 @@ class States:
 
 
 class StateTable(OwnTable):
-    def read(self, target: Target) -> States:
-        rows = target.query(self.select(STATE_TYPES)) if self.exists else []
+    def read(self, target: Target, only: TableName | None = None) -> States:
+        condition = self.equals("target_table", str(only)) if only else ""
+        rows = target.query(self.select(STATE_TYPES, condition)) if self.exists else []
         if any(row[0] is None for row in rows):
             raise ConfigError(f"{self.name} is not rowferry's state table.", "Rename it: rowferry needs that name.")
         self.require_format((row[0] for row in rows), FORMAT_VERSION)

@@ -57,14 +57,15 @@ class RunDetail:
 
 
 def read_overview(session: Session, rules: HealthRules) -> Overview:
-    tables = table_statuses(session, TableFilter(), rules.ages)
+    states = session.read_states()
+    tables = table_statuses(session, states, TableFilter(), rules.ages)
     today = now().replace(hour=0, minute=0, second=0, microsecond=0)
     return Overview(
         tables=tables,
         recent_runs=session.newest_runs(_RUNS),
         latest_runs=session.newest_runs_of_each_kind(),
         changes=session.changes_by_day([today - timedelta(days=ago) for ago in reversed(range(CHANGE_DAYS))]),
-        slot_owners=slot_owners(session, tables),
+        slot_owners=slot_owners(session, states, tables),
     )
 
 

@@ -28,7 +28,7 @@ def load_all(plans: Sequence[LoadPlan], run: RunContext, log: AuditLog, cluster:
             for error in run_last_hooks(log.session.target, job.hooks(hooks)):
                 log.table_hook_errors.append(f"{job.label}: {error}")
                 with suppress(RowferryError):
-                    state = log.session.read_states().newest[str(job.table)]
+                    state = log.session.read_states(job.table).newest[str(job.table)]
                     log.session.add_states({job.table: replace(state, sequence=state.sequence + 1, hook_error=error)})
 
     context = log.session.worker_context(log.observer, cluster)
