@@ -1,8 +1,11 @@
 """Tables that appear in a source after its first run."""
 
+import shlex
+
 import pytest
 
 import rowferry
+from rowferry.cli import main
 from tests.conformance import each_target, once
 
 PLAIN = {"id": "integer"}
@@ -64,6 +67,28 @@ def test_the_project_file_decides_what_becomes_of_a_new_table(ferry, source, cho
     create(source, "new")
     report = ferry.run()
     assert (names(report), len(report.notices)) == (loaded, notices)
+
+
+@once
+def test_a_new_table_with_a_column_that_is_hidden_elsewhere_waits_for_its_control_row(ferry, source, target):
+    rows = [(1, "a@example.com", "123")]
+    source.create("customers", {"id": "integer", "email": "text", "ssn": "text"}, rows, key="id")
+    ferry.call(rowferry.discover)
+    ferry.call(rowferry.set_table, "customers", {"MASK_COLUMNS": "email=null", "EXCLUDE_COLUMNS": "ssn"})
+    source.create("backup", {"id": "integer", "EMail": "text", "SSN": "text"}, rows, key="id")
+    create(source, "plain")
+
+    report = ferry.run()
+
+    [held] = [table for table in report.discovered if not table.added]
+    assert (names(report), held.source_table) == (["customers", "plain"], "backup")
+    assert held.reason in report.notices[0]
+    assert ferry.call(rowferry.discover) == [held]
+    assert names(ferry.run()) == ["customers", "plain"]
+    where = ["--target", target.url, "--control-table", ".".join(ferry.control_table)]
+    assert main([*shlex.split(held.reason.split("`")[1])[1:], *where]) == 0
+    ferry.run()
+    assert [row[:-1] for row in target.query("SELECT * FROM backup")] == [(1, None)]
 
 
 @once

@@ -1,5 +1,6 @@
 """`discover`: add control rows for the source tables that have none."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
@@ -17,7 +18,7 @@ from rowferry.model.plan import STAGE_PREFIX
 from rowferry.model.reports import DiscoveredTable
 from rowferry.model.settings import Settings, TableFilter
 from rowferry.model.spec import TableMapping
-from rowferry.planning.discovery import suggest
+from rowferry.planning.discovery import hidden_columns, suggest
 from rowferry.planning.mappings import is_active, mapping_of, matches
 from rowferry.planning.naming import folded_table, target_table
 from rowferry.queries import count_each, first_row_of
@@ -221,19 +222,44 @@ def _placed(
     foreign = [target for target in targets if catalog.find(target) and not states.of(target)]
     answers = count_each(session.target, [first_row_of(session.target, target) for target in foreign])
     occupied = {target for target, answer in zip(foreign, answers, strict=True) if answer}
+    urls = session.settings.sources
+    hidden = {
+        name: hidden_columns(row for m in listed if urls.get(m.source_name) == source.url for row in m.rows)
+        for name, source in opened.items()
+    }
     found = Found()
     for (name, table, short), target in zip(new, targets, strict=True):
         described, row = _describe(name, table, short, catalog.shorten(target))
         if target.name.casefold() != short.name.casefold():
             why = "is too long or" if folded_table(short, session.dialect).name == target.name else "is"
             described = replace(described, reason=f"{described.reason}; its own name {why} not free in the target")
+        row = _like_siblings(row, short, session.settings, listed)
         if target in occupied:
             reason = f"the target {target} holds rows that rowferry did not write; add a control row to adopt it"
             described = replace(described, added=False, reason=reason)
+        elif reason := _would_reveal(table, row, hidden[name]):
+            described = replace(described, added=False, reason=reason)
+            found.notices.append(f"{described.source_table} is new, and is not loaded: {reason}.")
         else:
-            found.rows.append(_like_siblings(row, short, session.settings, listed))
+            found.rows.append(row)
         found.tables.append(described)
     return found
+
+
+def _would_reveal(table: Table, row: ControlRow, hidden: Mapping[str, str | None]) -> str:
+    """Gives the reason to leave a table out, if `row` would load raw a column with a name that is `hidden`."""
+    revealed = hidden.keys() - hidden_columns([row]).keys()
+    raw = {c.name: hidden[c.name.casefold()] for c in table.columns if c.name.casefold() in revealed}
+    if not raw:
+        return ""
+    masks = (row.mask_columns, *(f"{written(name)}={mask}" for name, mask in raw.items() if mask))
+    excluded = (row.exclude_columns, *(written(name) for name, mask in raw.items() if not mask))
+    row = replace(row, mask_columns=",".join(filter(None, masks)), exclude_columns=",".join(filter(None, excluded)))
+    columns = ("target_table_name", "load_type", "incremental_column", *_COLUMN_RULES)
+    values = [f"{column.upper()}={value}" for column in columns if (value := getattr(row, column))]
+    source = ["--source", row.source_name] if row.source_name else []
+    command = shlex.join(["rowferry", "tables", "set", cell(row.source_table_name), *values, *source])
+    return f"another table of its source masks or excludes {', '.join(raw)}; to do the same here, run `{command}`"
 
 
 def _like_siblings(row: ControlRow, table: TableName, settings: Settings, listed: Sequence[TableMapping]) -> ControlRow:
