@@ -246,7 +246,8 @@ def test_a_transform_sees_masked_rows_and_its_old_rows_are_guarded(ferry, source
     ferry.control("t", "APPEND", "seq", mask_columns="email=hash")
     ferry.fails("before", "was masked")
     ferry.control("t", "FULL", mask_columns="email=hash")
-    ferry.run()
+    ferry.fails("may hold old versions", "transformed")
+    ferry.run(force=True)
     assert ferry.values("t", "id", "address")[0] == (1, hashed("one@x.test"))
 
 

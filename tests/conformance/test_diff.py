@@ -27,7 +27,7 @@ def cli(ferry, capsys, *arguments):
 
 @each_target
 def test_a_repair_mends_what_differs_and_touches_nothing_else(ferry, source, target):
-    loaded(ferry, source)
+    loaded(ferry, source, on_delete="DELETE")
     target.update("t", {"v": -1}, id=1)
     target.delete("t", id=2)
     source.delete("t", id=3)
@@ -87,9 +87,27 @@ def test_a_table_without_a_key_is_a_multiset(ferry, source, target):
 @once
 @pytest.mark.parametrize("load_type", ["FULL", "INCREMENTAL"])
 def test_duplicates_in_the_target_are_extra_rows(ferry, source, target, load_type):
-    loaded(ferry, source, load_type)
+    loaded(ferry, source, load_type, on_delete="DELETE")
     target.execute("INSERT INTO t SELECT * FROM t WHERE id = 1; INSERT INTO t (id, v) VALUES (2, 0)")
     assert listed(repair(ferry)) == [("extra", "1"), ("extra", "2")]
+    ferry.assert_same()
+
+
+@once
+def test_a_repair_leaves_the_rows_that_a_table_keeps_until_on_delete_says_otherwise(ferry, source, target, capsys):
+    loaded(ferry, source, rows=3)
+    source.delete("t", id=0)
+    target.update("t", {"v": -1}, id=1)
+    status, shown = cli(ferry, capsys, "diff", "t", "--repair")
+    assert (status, "ON_DELETE=DELETE" in shown) == (1, True)
+    assert ferry.values("t", "id", "v") == [(0, 0), (1, 1), (2, 2)]
+
+    target.execute("INSERT INTO t SELECT * FROM t WHERE id = 1")
+    assert "Delete their rows" in diff(ferry, repair=True).repair.error
+    assert ferry.values("t", "id") == [0, 1, 1, 2]
+
+    ferry.control("t", "INCREMENTAL", "seq", on_delete="DELETE")
+    repair(ferry)
     ferry.assert_same()
 
 

@@ -56,6 +56,80 @@ def test_the_same_database_at_another_address_is_no_other(ferry, source):
     ferry.assert_same()
 
 
+@once
+@pytest.mark.parametrize(
+    ("first", "on_delete", "then", "harm"),
+    [
+        ("HISTORY", "DELETE", "TRUNCATE", ""),
+        ("HISTORY", "DELETE", "FULL", "no state"),
+        ("HISTORY", "", "MIRROR", ""),
+        ("MIRROR", "FLAG", "FULL", ""),
+        ("APPEND", "", "FULL", "grown"),
+        ("APPEND", "", "MIRROR", "not yet seen"),
+        ("INCREMENTAL", "", "FULL", ""),
+    ],
+)
+def test_a_new_load_type_drops_no_row_that_only_the_copy_has(ferry, source, first, on_delete, then, harm):
+    source.create("t", VERSIONED, [(1, 10, 1), (2, 20, 2)], key="id")
+    ferry.control("t", first, "seq", on_delete=on_delete)
+    ferry.run()
+    source.delete("t", id=1)
+    if harm != "not yet seen":
+        ferry.run()
+    if harm == "grown":
+        source.insert("t", (3, 30, 3), (4, 40, 4))
+    if harm == "no state":
+        forget_state(ferry)
+
+    ferry.control("t", then, "seq")
+    ferry.fails("at least 1)", then, "--force")
+    ferry.call(rowferry.audit, repair=True)
+    assert ferry.values("t", "id") == [1, 2]
+
+    ferry.run(force=True)
+    ferry.assert_same()
+    source.delete("t", id=2)
+    ferry.run()
+    ferry.assert_same()
+
+
+@once
+def test_a_history_stays_whole_under_each_wrong_load_type(ferry, source):
+    source.create("t", VERSIONED, [(1, 10, 1)], key="id")
+    ferry.control("t", "HISTORY", "seq")
+    for seq in (2, 3):
+        source.update("t", {"seq": seq}, id=1)
+        ferry.run()
+    source.update("t", {"seq": 4}, id=1)
+    for load_type, remedy in (("INCREMENTAL", "back to HISTORY"), ("APPEND", "back to HISTORY"), ("MIRROR", "back")):
+        ferry.control("t", load_type, "seq")
+        ferry.fails(f"Set LOAD_TYPE {remedy}")
+    ferry.control("t", "HISTORY", "seq")
+    ferry.run()
+    assert [(seq, end is None) for seq, end in ferry.values("t", "seq", "etl_valid_to")] == [
+        (2, False),
+        (3, False),
+        (4, True),
+    ]
+
+
+@pytest.mark.sources("postgresql")
+@pytest.mark.targets("postgresql")
+def test_a_new_load_type_needs_no_force_where_no_row_is_lost(ferry, source):
+    source.create("t", VERSIONED, [(n, n, n) for n in range(1, 21)], key="id")
+    for load_type in ("APPEND", "FULL", "HISTORY", "FULL", "INCREMENTAL", "FULL"):
+        ferry.control("t", load_type, "seq")
+        assert not any(finding.blocking for finding in ferry.call(rowferry.check, source=source.url))
+        ferry.run()
+    source.delete("t", id=1)
+    for on_delete in ("FLAG", "DELETE"):
+        ferry.control("t", "MIRROR", on_delete=on_delete)
+        ferry.run()
+    ferry.control("t", "FULL")
+    ferry.fails("at least 1)")
+    assert ferry.values("t", "id", "etl_deleted")[:2] == [(1, True), (2, False)]
+
+
 @each_target
 def test_a_table_has_one_control_table(ferry, source, target):
     source.create("t", VERSIONED, [(1, 10, 1), (2, 20, 2)], key="id")

@@ -80,7 +80,7 @@ def test_a_new_column_makes_no_false_version(ferry, source, cursor):
 
 @once
 def test_a_repair_adds_versions_and_rewrites_none(ferry, source):
-    loaded(ferry, source, "seq")
+    loaded(ferry, source, "seq", on_delete="DELETE")
     source.update("t", {"v": 11}, id=1)
     source.delete("t", id=2)
     assert listed(repair(ferry)) == [("changed", "1", "v"), ("extra", "2")]

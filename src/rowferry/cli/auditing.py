@@ -9,7 +9,8 @@ from rowferry import api
 from rowferry.cli import verb
 from rowferry.cli.reporting import show_errors, show_report, watching
 from rowferry.cli.screen import Column, Screen, counted
-from rowferry.model.reports import AuditEntry, Diff, RowDifference
+from rowferry.model.health import diagnose_mismatch
+from rowferry.model.reports import KEEPS_DELETED_ROWS, AuditEntry, Diff, RowDifference
 
 
 @verb.verb("audit")
@@ -69,15 +70,18 @@ def diff(screen: Screen, table: str, **options: Any) -> verb.Outcome:
         )
         screen.gap()
     entries = [result.entry, *([result.repair] if result.repair else [])]
-    for note in dict.fromkeys(note for entry in entries for note in entry.notes):
+    for note in dict.fromkeys(note for entry in entries for note in entry.notes if note != KEEPS_DELETED_ROWS):
         screen.problem(f"Note: {note}", tone="warning")
     show_errors(screen, [(entry.target_table_name, entry.error) for entry in entries if entry.error], "failed")
     if not result.entry.error:
         screen.line(_summary(result), "strong")
     if result.repair and not result.repair.error:
         screen.line(_repaired(result.repair), "strong" if result.ok else "bad")
-    elif result.differences and not result.repair:
-        screen.line("--repair mends them.", "quiet")
+    kept = (result.entry.rows_extra or 0) if KEEPS_DELETED_ROWS in result.entry.notes else 0
+    if result.differences > kept and not result.repair:
+        screen.line(f"--repair mends {'all but the extra rows' if kept else 'them'}.", "quiet")
+    if kept:
+        screen.line(diagnose_mismatch(result.entry).remedy)
     return verb.Outcome({"differences": result.differences, **asdict(result)}, result.ok)
 
 

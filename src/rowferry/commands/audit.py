@@ -114,7 +114,7 @@ def _repair_all(plans: Sequence[LoadPlan], sources: Mapping[Url, OpenSource], st
     repairs = [plan for plan in plans if plan.spec.mapping.label in differing]
     if repairs:
         log.observer.planned(len(log.entries) + len(repairs))
-        repair_all(repairs, sources, states, log, deletes_kept_rows=False)
+        repair_all(repairs, sources, states, log)
         log.entries = [entry for entry in log.entries if entry is not differing.get(entry.target_table_name)]
 
 

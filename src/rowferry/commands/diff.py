@@ -37,8 +37,8 @@ def diff(settings: Settings, table: str, repair: bool, limit: int, file: Path | 
         spec = _only_spec(session, tables, table)
         try:
             plan = tables.comparison_plan(spec)
-            for _, stop in guarded([plan], session, sources, tables.states)[1] if repair else ():
-                raise stop
+            if repair and (stopped := guarded([plan], session, sources, tables.states)[1]):
+                raise stopped[0][1]
         except RowferryError as error:
             raise ConfigError(f"{spec.mapping.label}: {error.cause}", error.remedy) from None
         entry = entry_for(spec.mapping, audit_id, "diff", started_at)
@@ -54,7 +54,7 @@ def diff(settings: Settings, table: str, repair: bool, limit: int, file: Path | 
             result = Diff(entry=log.entries[0], rows=tuple(rows))
             if repair and result.differences:
                 source = {spec.source: sources.get(spec.mapping.source_name)}
-                repair_all([plan], source, tables.stored, log, deletes_kept_rows=True)
+                repair_all([plan], source, tables.stored, log)
                 result = replace(result, repair=log.entries[1])
     return result
 

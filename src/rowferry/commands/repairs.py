@@ -17,22 +17,15 @@ from rowferry.sync.repair import repair_plan
 from rowferry.sync.sources import OpenSource
 
 
-def repair_all(
-    plans: Sequence[LoadPlan],
-    sources: Mapping[Url, OpenSource],
-    states: States,
-    log: AuditLog,
-    *,
-    deletes_kept_rows: bool,
-) -> None:
-    """Mends the table of each comparison's plan. With `deletes_kept_rows`, it overrides ON_DELETE=IGNORE."""
+def repair_all(plans: Sequence[LoadPlan], sources: Mapping[Url, OpenSource], states: States, log: AuditLog) -> None:
+    """Mends the table of each comparison's plan."""
     session, jobs = log.session, list[Job]()
     run = session.prepare_loads(states, RunOptions.user)
     for plan in plans:
         source, mapping = sources[plan.spec.source], plan.spec.mapping
         reader = source.connection.dialect
         if not plan.spec.is_from_changes:
-            jobs.append(TableJob(repair_plan(plan, session, reader, deletes_kept_rows=deletes_kept_rows), run))
+            jobs.append(TableJob(repair_plan(plan, session, reader), run))
             continue
         stored = states.newest[str(mapping.target)]
         try:

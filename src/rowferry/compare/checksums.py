@@ -115,14 +115,8 @@ class Side:
         scratch: Scratch,
         context: WorkerContext,
     ) -> None:
-        self.side, self.connection, self.comparison, self.scratch, self.context = (
-            side,
-            connection,
-            comparison,
-            scratch,
-            context,
-        )
-        self._rows = rows
+        self.side, self.connection, self.comparison = side, connection, comparison
+        self.scratch, self.context, self._rows = scratch, context, rows
         self._columns, self._key = self._hashed(comparison.columns), self._hashed(comparison.bucket_key)
         self._copy: Table | None = None
         self._query = ""

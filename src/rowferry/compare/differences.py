@@ -19,7 +19,7 @@ from rowferry.model.catalog import Column, Selection, Table
 from rowferry.model.errors import TableError
 from rowferry.model.names import TableName
 from rowferry.model.plan import LoadPlan
-from rowferry.model.reports import AuditEntry, RowDifference
+from rowferry.model.reports import KEEPS_DELETED_ROWS, AuditEntry, RowDifference
 from rowferry.model.types import BIGINT, TEXT
 from rowferry.planning.audit import MORE_IN_TARGET, checked, exactness
 from rowferry.planning.comparison import Comparison, liveness_columns, plan_comparison
@@ -79,8 +79,7 @@ def compare(
     Where the plan can pick the rows that `changed` since the last load, their differences are only not yet loaded.
     """
     spec, existing, target = plan.spec, plan.request.existing, worker.target
-    if existing is None:
-        raise TableError("the target table does not exist.", "`rowferry run` loads it.")
+    assert existing, "a comparison is planned only for a table that exists"
     comparison = plan_comparison(spec, plan.schema, existing, target.dialect)
     if not comparison.columns:
         raise TableError("no column of the source can be compared with the target's.", "`rowferry run` loads them.")
@@ -106,6 +105,8 @@ def compare(
             found.write(listing.file)
         rows = found.first(listing.limit) if listing else []
     notes = [note for note in entry.notes if note != MORE_IN_TARGET]
+    if counts["extra"] and spec.keeps_deleted_rows and KEEPS_DELETED_ROWS not in notes:
+        notes.append(KEEPS_DELETED_ROWS)
     if counts["not_yet_loaded"]:
         notes.append(f"Changes in the source since the last load, not yet loaded: {counts['not_yet_loaded']:,}.")
     is_match = not (counts["missing"] or counts["extra"] or counts["changed"])
@@ -175,12 +176,10 @@ class _Differences:
         return newer
 
     def _query(self, selected: str, rest: str) -> list[tuple[Any, ...]]:
-        target = self.scratch.target if self.table else None
-        return (
-            target.query(f"SELECT {selected} FROM {target.dialect.table(self.table)} {rest}")
-            if target and self.table
-            else []
-        )
+        if self.table is None:
+            return []
+        target = self.scratch.target
+        return target.query(f"SELECT {selected} FROM {target.dialect.table(self.table)} {rest}")
 
     def counts(self) -> dict[str, int]:
         return dict.fromkeys(_KINDS, 0) | {

@@ -212,7 +212,7 @@ def diagnose_mismatch(entry: AuditEntry) -> Diagnosis:
         setting = f"`rowferry tables set {name} ON_DELETE=DELETE{of_source}`"
         return Diagnosis(cause, f"It keeps the rows that its source deletes. After {setting}, a run deletes them.")
     diff = f"rowferry diff {name}{' --source URL' if entry.is_from_changes else ''}"
-    return Diagnosis(cause, f"`{diff}` lists the rows, and `{diff} --repair` mends them, extra ones too.")
+    return Diagnosis(cause, f"`{diff}` lists the rows, and `{diff} --repair` mends them.")
 
 
 def diagnose_slot(slot: SlotStatus, max_log_gb: int) -> Diagnosis | None:

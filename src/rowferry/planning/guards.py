@@ -5,14 +5,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import product
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
-from rowferry.model.catalog import Catalog, Identity, Table
+from rowferry.model.catalog import Catalog, Column, Identity, Table
 from rowferry.model.errors import RowferryError, TableError, force_once, rows_are_hidden
 from rowferry.model.names import TableName
 from rowferry.model.plan import LoadPlan
 from rowferry.model.reading import SourceOptions
-from rowferry.model.schema import BATCH_ID
+from rowferry.model.schema import BATCH_ID, DELETED, VALID_TO
 from rowferry.model.scripts import BUILT_IN, is_default, variables_in
 from rowferry.model.spec import Cursor, TableMapping, TableSpec
 from rowferry.model.state import Origin, TableState
@@ -26,6 +26,13 @@ _Objection: TypeAlias = tuple[str, str]
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 # The write modes that a state with no origin can have in its signature.
 _FIRST_MODES = ("replace", "upsert", "append", "history")
+
+
+class KeptRows(NamedTuple):
+    """At least how many `rows` a load would delete that only the copy has, or the `doubt` that leaves it unknown."""
+
+    rows: int = 0
+    doubt: str = ""
 
 
 def require_apart(spec: TableSpec, source: Catalog, target: Identity) -> None:
@@ -96,12 +103,41 @@ def transforms_used(states: Iterable[TableState], control: TableName) -> dict[st
     return {origin.table: origin.transform for origin in origins if origin.transform}
 
 
+def may_drop_kept_rows(plan: LoadPlan) -> bool:
+    """Whether the load deletes rows, and has other settings than those that filled the table.
+
+    ON_DELETE is no part of the signature: to set it to DELETE is how a user asks for kept rows to go.
+    """
+    spec, state = plan.spec, plan.state
+    deletes = spec.mode.replaces or (spec.mode.updates_rows and spec.follows_deletes and not spec.flags_deletes)
+    is_changed = state is None or state.signature != signature(spec)
+    return deletes and is_changed and not (plan.request.is_empty or spec.is_from_changes)
+
+
+def was_archive(state: TableState) -> bool:
+    """Whether the last load kept the rows that the source had deleted. A replace has neither cursors nor versions."""
+    return not state.follows_deletes and (bool(state.cursors) or VALID_TO in state.schema.metadata_columns)
+
+
+def history_columns(plan: LoadPlan) -> dict[str, Column]:
+    """Gives the columns that mark flagged rows and closed versions, whatever the load type has become."""
+    existing, roles = plan.request.existing, (DELETED, VALID_TO)
+    if existing is None:
+        return {}
+    if plan.state:
+        names = plan.state.schema.metadata_columns
+    else:
+        names = {role: role for role in roles if existing.column(BATCH_ID) and not plan.spec.table.column(role)}
+    return {role: column for role in roles if role in names and (column := existing.column(names[role]))}
+
+
 def objections(
     plan: LoadPlan,
     source: Catalog,
     rivals: Iterable[tuple[str, TableState]],
     transforms: Mapping[str, str],
     masks: Collection[str],
+    kept: KeptRows,
     dialect: TargetDialect,
 ) -> list[TableError]:
     """Gives an error for each guard that stops a plan.
@@ -117,6 +153,8 @@ def objections(
         *_other_sources(plan, source),
         *_other_signatures(plan, source),
         *_unknown_names(plan, dialect),
+        *_lost_rows(plan, kept),
+        *_unclosed_versions(plan),
     ]
     return [TableError(cause, f"{remedy} {force_once(plan.spec.mapping.label)}") for cause, remedy in found]
 
@@ -124,6 +162,29 @@ def objections(
 def overridden(spec: TableSpec, errors: Iterable[RowferryError]) -> TableSpec:
     """Notes each guard that --force has let a table past."""
     return replace(spec, notes=(*spec.notes, *(f"--force overrode a guard: {error.cause}" for error in errors)))
+
+
+def _lost_rows(plan: LoadPlan, kept: KeptRows) -> Iterator[_Objection]:
+    load, rows = f"a load as {plan.spec.mapping.load_type}", "old versions or deleted rows"
+    remedy = "Set LOAD_TYPE back, or choose another TARGET_TABLE_NAME. If those rows are meant to go,"
+    if plan.spec.mode.is_keyed:  # A merge cannot drop a key's other versions.
+        remedy += " set LOAD_TYPE to FULL for now, and"
+    if kept.rows:
+        yield (
+            f"it holds {rows} (at least {kept.rows:,}) that only the copy has, and {load} would drop them.",
+            remedy,
+        )
+    elif kept.doubt:
+        yield f"it may hold {rows}, which {load} would drop. That is not known, because {kept.doubt}.", remedy
+
+
+def _unclosed_versions(plan: LoadPlan) -> Iterator[_Objection]:
+    if plan.spec.mode.only_adds and VALID_TO in history_columns(plan) and not plan.request.is_empty and plan.state:
+        yield (
+            f"it is a history, and a load as {plan.spec.mapping.load_type} would add versions without closing the old "
+            "ones, so that a key would have several current rows.",
+            "Set LOAD_TYPE back to HISTORY, or choose another TARGET_TABLE_NAME. If it is to be a history no more,",
+        )
 
 
 def _lost_transforms(plan: LoadPlan, transforms: Mapping[str, str]) -> Iterator[_Objection]:
@@ -206,6 +267,7 @@ def _was_loaded_plainly(spec: TableSpec, state: TableState) -> bool:
     hosts = _LOOPBACK if spec.source.host in _LOOPBACK else (spec.source.host,)
     columns = filter(None, map(spec.table.column, state.cursors))
     last_cursors = tuple(Cursor(column, timedelta(), None, ()) for column in columns)
+    keys = {spec.key, spec.table.key, ()}  # Such a state counted no unique key as the table's.
     variants = (
         replace(
             spec,
@@ -216,7 +278,7 @@ def _was_loaded_plainly(spec: TableSpec, state: TableState) -> bool:
             row_filter=row_filter,
         )
         for host, mode, key, cursors, row_filter in product(
-            hosts, _FIRST_MODES, {spec.key, spec.table.key}, (spec.cursors, last_cursors), {spec.row_filter, ""}
+            hosts, _FIRST_MODES, keys, (spec.cursors, last_cursors), {spec.row_filter, ""}
         )
     )
     return state.signature == signature(spec) or state.signature in map(signature, variants)

@@ -56,6 +56,7 @@ from rowferry.queries import count_each, first_row_of, query_count, rows_of
 from rowferry.registry import has_slots, source_options
 from rowferry.sql.metadata_columns import is_live
 from rowferry.sync.edits import copy_hashes
+from rowferry.sync.kept_rows import count_kept_rows
 from rowferry.sync.log import SourceLog, read_log
 from rowferry.sync.probes import Probe, probing
 from rowferry.sync.repair import reread_plan
@@ -229,8 +230,9 @@ def guarded(
     masks, allowed, stopped = states.masks, [], list[tuple[TableMapping, RowferryError]]()
     for plan in plans:
         mapping = plan.spec.mapping
-        source = sources.get(mapping.source_name).catalog
-        errors = objections(plan, source, rivals.get(str(mapping.target), ()), transforms, masks, session.dialect)
+        source, others = sources.get(mapping.source_name), rivals.get(str(mapping.target), ())
+        kept = count_kept_rows(plan, source.connection, session)
+        errors = objections(plan, source.catalog, others, transforms, masks, kept, session.dialect)
         if errors and not force:
             stopped.append((mapping, errors[0]))
         else:

@@ -18,13 +18,10 @@ from rowferry.sql.keyed import count_repeated_keys
 from rowferry.sql.scripts import checked_condition, substitute
 
 
-def repair_plan(plan: LoadPlan, session: Session, reader: Dialect, *, deletes_kept_rows: bool) -> LoadPlan:
-    """Turns a comparison's plan into a load. With `deletes_kept_rows`, it overrides ON_DELETE=IGNORE."""
+def repair_plan(plan: LoadPlan, session: Session, reader: Dialect) -> LoadPlan:
+    """Turns a comparison's plan into a load. It deletes only what the table's own loads would."""
     spec, dialect, mode = plan.spec, session.dialect, _repair_mode(plan, session)
-    keeps_rows = mode.only_adds or not (deletes_kept_rows or spec.mode.replaces)
-    if keeps_rows and mode.replaces and not spec.follows_deletes:
-        mode = spec.mode  # It will refuse the repeated keys, where a replace would take the kept rows with them.
-    on_delete = spec.on_delete if spec.follows_deletes or keeps_rows else OnDelete.DELETE
+    on_delete = OnDelete.DELETE if spec.mode.replaces else spec.on_delete
     mended = replace(spec, mode=mode, on_delete=on_delete, audit_level=AuditLevel.CHECKSUM)
     mended = replace(mended, scripts=replace(spec.scripts, before=(), after=()))
     # The comparison passed over drift, but a repair is a load.
@@ -66,7 +63,8 @@ def _repair_mode(plan: LoadPlan, session: Session) -> ModeRules:
     spec, schema = plan.spec, plan.schema
     mode = Upsert.rules if spec.mode.replaces and spec.key_is_enforced else spec.mode
     is_ours = spec.mode.replaces or (plan.state is not None and plan.state.signature == signature(spec))
-    if mode.updates_rows and is_ours and DELETED not in schema.metadata_columns:
+    # A replace would take kept and flagged rows with it, so there the write mode is left to refuse repeated keys.
+    if mode.updates_rows and is_ours and not (spec.keeps_deleted_rows or DELETED in schema.metadata_columns):
         has_repeats = query_count(session.target, count_repeated_keys(schema, schema.mapped(spec.key), session.dialect))
         return Replace.rules if has_repeats else mode
     return mode

@@ -19,6 +19,7 @@ from rowferry.sql.stage import StagedRows
 
 # What a row of a merge's source asks for, in rowferry_action: to be in the target, or to end the row that is there.
 KEEP, END = 1, 2
+_BY_HAND = "`rowferry diff` lists those keys. Delete their rows from the target, and run `rowferry diff --repair`."
 
 
 class Actions(NamedTuple):
@@ -49,7 +50,8 @@ class KeyedMode(TableMode):
         if plan.check_target_key:
             schema, key = as_found(plan, plan.schema), plan.schema.mapped(self.spec.key)
             if repeated := query_count(target, count_repeated_keys(schema, key, target.dialect)):
-                raise _repeated_in_target(schema, key, f"{repeated:,} of its keys")
+                repair = f"{_BY_HAND} " if plan.is_repair and plan.state else ""
+                raise _repeated_in_target(schema, key, f"{repeated:,} of its keys", repair)
 
     def check_rows(self, target: Target, extracted: Extracted) -> None:
         """Refuses a key whose values have changed along with its type."""
@@ -117,7 +119,8 @@ class KeyedMode(TableMode):
         query = builder.classify(self.changed(builder, "s", "t"))
         joined, new, changed, repeated, tied = map(int, target.query(query)[0])
         if joined > staged.count:
-            raise _repeated_in_target(staged.schema, staged.key, "some keys", "`rowferry diff --repair` removes them. ")
+            repair = _BY_HAND if self.spec.keeps_deleted_rows else "`rowferry diff --repair` removes them."
+            raise _repeated_in_target(staged.schema, staged.key, "some keys", f"{repair} ")
         require_staged(joined, staged.count)
         if tied and (undecided := query_count(target, builder.count_undecided())):
             raise TableError(
@@ -147,9 +150,7 @@ def gone_rows(builder: MergeBuilder) -> str:
 def _repeated_in_target(schema: TargetSchema, key: Sequence[ColumnMapping], which: str, repair: str = "") -> TableError:
     remedy = f"{repair}Set LOAD_TYPE to APPEND to keep them, or load it once as FULL to discard them."
     if DELETED in schema.metadata_columns:  # A repair or a replace would take the flagged rows with them.
-        remedy = (
-            "`rowferry diff` lists those keys. Delete their rows from the target, and run `rowferry diff --repair`."
-        )
+        remedy = _BY_HAND
     cause = f"the target table holds several rows for {which} ({_named(key)})"
     return TableError(f"{cause}, and an upsert would destroy those versions.", remedy)
 

@@ -1,6 +1,5 @@
 """Upsert: the target has one row for each key. A row that is gone is deleted or flagged, as ON_DELETE says."""
 
-from rowferry.load.job import Applied, Extracted
 from rowferry.load.modes.keyed import END, KEEP, Actions, KeyedMode, gone_rows, new_row
 from rowferry.load.modes.replace import replacing
 from rowferry.model.errors import TableError
@@ -23,9 +22,9 @@ class Upsert(KeyedMode):
     def survives_new_keys(self) -> bool:
         return self.spec.on_delete is OnDelete.DELETE
 
-    def apply(self, target: Target, extracted: Extracted) -> Applied:
+    def check_target(self, target: Target) -> None:
         self._require_no_history(target)
-        return super().apply(target, extracted)
+        super().check_target(target)
 
     def writes(self, builder: MergeBuilder, actions: Actions, changed: int) -> list[str]:
         """Where most of a big table differs, writing all of it anew is quicker than a merge."""
