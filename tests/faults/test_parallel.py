@@ -50,6 +50,21 @@ def test_ranges_are_read_side_by_side_from_one_snapshot(ferry, source, target):
     assert (entry.is_match, entry.is_snapshot) == (True, True)
 
 
+def test_a_table_that_was_read_in_ranges_has_rowferrys_columns_filled_and_no_defaults(ferry, source, target):
+    create_big(source, ferry)
+    ferry.control("t", "HISTORY")
+    user = "o'neil \\ $$"
+    entry = ferry.load(audit_columns=True, audit_user=user)
+    own = "etl_batch_id, created_by, updated_by, etl_valid_from, etl_valid_to"
+    assert target.query(f"SELECT {own}, count(*) FROM t GROUP BY {own}") == [
+        (entry.audit_id, user, None, entry.started_at, None, 4000)
+    ]
+    assert target.query("SELECT count(*) FROM pg_attrdef WHERE adrelid = 't'::regclass") == [(0,)]
+    source.execute("UPDATE t SET note = 'later' WHERE id = 7")
+    assert ferry.load().is_exact
+    assert ferry.values("t", "id").count(7) == 2
+
+
 def test_a_source_gets_no_more_connections_than_its_limit(ferry, source):
     for name in "abcdef":
         create_big(source, ferry, name, 2000)

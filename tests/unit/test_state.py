@@ -22,7 +22,7 @@ STATE = replace(
 STATE = replace(STATE, origin=Origin("db:1/shop", "7/8", "xfr_t.sql", "meta.control", datetime(2024, 1, 2, tzinfo=UTC)))
 STATE = replace(STATE, stream={"truncated_at": "01"}, log=LogPosition("owner", "17", "table", shows_all=False))
 STATE = replace(STATE, follows_deletes=True, masks={"a": "null"}, renames={"a": "b"}, comments={"": "1f"})
-STATE = replace(STATE, declared_key=(), hook_error="it failed")
+STATE = replace(STATE, declared_key=(), hook_error="it failed", lacks_index=True)
 STATE = replace(STATE, logged_at=datetime(2024, 1, 3, tzinfo=UTC), counted_at=datetime(2024, 1, 4, tzinfo=UTC))
 
 

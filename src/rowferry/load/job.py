@@ -42,7 +42,7 @@ class Extracted:
 
 @dataclass(frozen=True)
 class Applied:
-    """What a write mode did. `total` is the number of the target's rows, if it had to count them anyway.
+    """What a write mode did. `total` is the number of the target's rows, if that is known without counting again.
 
     `repeated` counts the staged rows that gave way to another of their key.
     """
@@ -128,6 +128,14 @@ class Job(ABC):
     @abstractmethod
     def audit(self, worker: Worker, entry: AuditEntry, extracted: Extracted, applied: Applied) -> AuditEntry:
         """Completes the audit row, inside the commit."""
+
+    @property
+    def lacks_index(self) -> bool:
+        return bool(self.request.existing and self.state and self.state.lacks_index)
+
+    def indexing(self, staged: StagedRows) -> list[str]:
+        """Gives a table its index before the first merge into it, so that a first load does not wait for it."""
+        return staged.index_key() if self.lacks_index else []
 
     def copy_hash(self, worker: Worker, entry: AuditEntry) -> str | None:
         """Hashes the target table inside the commit, if the next load should notice edits to it."""

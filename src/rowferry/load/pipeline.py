@@ -39,8 +39,8 @@ def _try(job: Job, steps: Steps, worker: Worker) -> AuditEntry:
         mode.check_rows(target, extracted)
         extracted = _without_stale_evidence(job, worker, extracted)
         with stage.commit(worker, extracted.staged.schema):
+            execute_all(target, job.indexing(extracted.staged))
             applied = stage.apply(target, mode, extracted)
-            execute_all(target, extracted.staged.index_key())
             entry = _record(job, mode, worker, extracted, applied)
     try:
         method.acknowledge(worker, extracted.checkpoint)
@@ -99,6 +99,7 @@ def _record(job: Job, mode: WriteMode, worker: Worker, extracted: Extracted, app
         target_rows=entry.target_row_count,
         is_exact=entry.is_exact,
         copy_hash=job.copy_hash(worker, entry),
+        lacks_index=schema.is_new or (job.lacks_index and not extracted.staged.key),
     )
     with nullcontext() if job.run.dialect.transactions else worker.context.bookkeeping:
         Metadata(worker.target, job.run.tables).record(job.table, entry, replace(checkpoint, state=state))

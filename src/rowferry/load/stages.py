@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 
 from rowferry.load.job import Applied, Extracted, Job, WriteMode
 from rowferry.metadata import Metadata
@@ -96,13 +97,23 @@ class Stage:
 
 
 class RenamedStage(Stage):
-    """A stage that has the target's own columns, and is renamed to it at the commit. Any old table is dropped then."""
+    """A stage that has the target's own columns, and is renamed to it at the commit. Any old table is dropped then.
+
+    Where a column can be added with a value at no cost, rowferry's own columns are added then too, and no row carries
+    them on its way.
+    """
+
+    may_add_columns_last = True
 
     def __init__(self, job: Job, name: TableName, schema: TargetSchema, load_info: LoadInfo, *, is_retry: bool) -> None:
         super().__init__(job, job.table.schema_name.table(name.name), schema.stored_columns, is_retry=is_retry)
         self.constants = load_info.on_insert(schema)
         self._drop_old = [] if schema.is_new else [self.dialect.drop_table(job.table)]
-        self._old_rows = 0
+        self._old_rows, self._add_own = 0, list[str]()
+        if self.dialect.adds_filled_columns and self.may_add_columns_last:
+            own = {column: self.constants.get(column) for column in schema.metadata_columns.values()}
+            self._add_own = self.dialect.add_filled_columns(self.name, own)
+            self.columns, self.constants = self.columns[: len(schema.columns)], {}
 
     def after_fill(self, target: Target, key: Sequence[ColumnMapping]) -> None:
         """Does nothing, since this stage is never joined."""
@@ -121,7 +132,7 @@ class RenamedStage(Stage):
         return self.dialect.create_table(self.name, self.columns)
 
     def _swap(self) -> list[str]:
-        return [*self._drop_old, self.dialect.rename_table(self.name, self.job.table.name)]
+        return [*self._add_own, *self._drop_old, self.dialect.rename_table(self.name, self.job.table.name)]
 
     def _take_place(self, worker: Worker) -> AbstractContextManager[None]:
         self._old_rows = count_rows(worker.target, self.job.table) if self._drop_old else 0
@@ -130,6 +141,8 @@ class RenamedStage(Stage):
 
 class DirectStage(RenamedStage):
     """The target itself, created and filled in one transaction, where nobody sees it. It has nothing to rename."""
+
+    may_add_columns_last = False
 
     def __init__(self, job: Job, schema: TargetSchema, load_info: LoadInfo) -> None:
         super().__init__(job, job.table, schema, load_info, is_retry=False)
@@ -141,6 +154,10 @@ class DirectStage(RenamedStage):
 
     def commit(self, worker: Worker, schema: TargetSchema) -> AbstractContextManager[None]:
         return nullcontext()
+
+    def apply(self, target: Target, mode: WriteMode, extracted: Extracted) -> Applied:
+        """The target counted the rows as it took them, and nobody else can have reached the table."""
+        return replace(super().apply(target, mode, extracted), total=extracted.staged.count)
 
     def preview(self, writes: Sequence[str]) -> list[str]:
         return self._swap()

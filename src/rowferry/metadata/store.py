@@ -60,7 +60,7 @@ class Metadata:
             *self._state.add(table, entry.load_id, checkpoint.state),
             *checkpoint.ledger,
         ]
-        execute_all(self.target, statements)
+        execute_all(self.target, self.dialect.together(statements))
 
     def add_state(self, table: TableName, load_id: str, state: TableState) -> None:
         execute_all(self.target, self._state.add(table, load_id, state))

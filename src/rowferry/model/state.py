@@ -97,7 +97,8 @@ class TableState:
     `follows_deletes` is what ON_DELETE then said. `masks` and `renames` are those that the stored rows have.
     `comments` has a hash of each that the target was given, by column; the table's own has no name.
     `declared_key` is its primary key, or None unless rowferry made the table. A table with a `hook_error` is not
-    skipped, so that the hooks after its load run again.
+    skipped, so that the hooks after its load run again. One that `lacks_index` was made by rowferry, and has not yet
+    been merged into.
     """
 
     sequence: int
@@ -129,6 +130,7 @@ class TableState:
     comments: Mapping[str, str] = field(default_factory=dict)
     declared_key: tuple[str, ...] | None = None
     hook_error: str | None = None
+    lacks_index: bool = False
 
     def to_json(self) -> str:
         document = {
@@ -162,6 +164,7 @@ class TableState:
             "comments": dict(self.comments),
             "declared_key": self.declared_key,
             "hook_error": self.hook_error,
+            "lacks_index": self.lacks_index,
         }
         text = json.dumps(document, separators=(",", ":"))
         return text if len(text) <= _PLAIN_BYTES else base64.b64encode(zlib.compress(text.encode())).decode()
@@ -206,6 +209,7 @@ class TableState:
             comments=document.get("comments", {}),
             declared_key=None if key is None else tuple(key),
             hook_error=document.get("hook_error"),
+            lacks_index=document.get("lacks_index", False),
             **moments,
         )
 

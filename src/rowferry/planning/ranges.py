@@ -70,10 +70,8 @@ def stage_name(plan: LoadPlan, metadata: MetadataTables, load_id: str, dialect: 
     """Names the stage. A resumable one is named for what it holds, so the next run finds it only if it fits."""
     name = load_id
     if plan.split and plan.split.resumes:
-        columns = [
-            (column.name, str(column.type))
-            for column in (*plan.schema.stage_columns, *plan.schema.metadata_columns.values())
-        ]
+        own = () if plan.split.becomes_table and dialect.adds_filled_columns else plan.schema.metadata_columns.values()
+        columns = [(column.name, str(column.type)) for column in (*plan.schema.stage_columns, *own)]
         contents = json.dumps(
             [signature(plan.spec), columns, plan.split.becomes_table, *plan.spec.rules.mask_ids.items()]
         )

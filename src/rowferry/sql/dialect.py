@@ -168,6 +168,7 @@ class TargetDialect(Dialect):
     overwrites: ClassVar[bool] = False  # `overwrite` is one statement, and better than DELETE and INSERT
     measured_kinds: ClassVar[frozenset[Kind]] = frozenset({Kind.NUMBER})  # whose stored type depends on the values
     keeps_json_text: ClassVar[bool] = True  # JSON is read back as the very text that was loaded
+    adds_filled_columns: ClassVar[bool] = False  # `add_filled_columns` writes no row
     binds_views: ClassVar[bool] = False  # a column that a view reads cannot be retyped or dropped
     declares_keys: ClassVar[bool] = False  # a primary key costs nothing, constrains nothing, and changes no result
     schema_grant: ClassVar[str] = "CREATE ON DATABASE"  # what lets a login create a schema
@@ -241,6 +242,10 @@ class TargetDialect(Dialect):
         """An aggregate that changes with any value of the table `alias`. None where such a scan would be billed."""
         return None
 
+    def together(self, statements: Sequence[str]) -> Sequence[str]:
+        """Joins statements of one transaction into as few round trips as the driver takes."""
+        return statements
+
     def create_schema(self, schema: SchemaName) -> str:
         return f"CREATE SCHEMA IF NOT EXISTS {self.table(TableName(schema.name, schema.database))}"
 
@@ -275,7 +280,7 @@ class TargetDialect(Dialect):
         return []
 
     def index_key(self, table: TableName, key: Sequence[Column]) -> list[str]:
-        """Statements that make later upserts into a new table quick."""
+        """Statements that make merges by `key` into a table quick."""
         return []
 
     def create_stage_as(self, stage: TableName, select: str) -> str:
@@ -310,6 +315,12 @@ class TargetDialect(Dialect):
 
     def add_column(self, table: TableName, column: Column) -> list[str]:
         return [f"ALTER TABLE {self.table(table)} ADD COLUMN {self.column_definitions([column])}"]
+
+    def add_filled_columns(self, table: TableName, values: Mapping[Column, Value]) -> list[str]:
+        """Adds columns that have these values in every row, and no default. Used only with `adds_filled_columns`."""
+        added = (f"ADD COLUMN {self.column_definitions([c])} DEFAULT {self.literal(v)}" for c, v in values.items())
+        undone = (f"ALTER COLUMN {self.quote(column.name)} DROP DEFAULT" for column in values)
+        return [f"ALTER TABLE {self.table(table)} {', '.join(actions)}" for actions in (added, undone)]
 
     def without_waiting(self, ddl: str) -> str:
         """Has `ddl` fail soon if its table is in use, where waiting would hold up other readers."""

@@ -13,8 +13,6 @@ from rowferry.sql.dialect import TargetDialect
 from rowferry.sql.merge import ALWAYS, insert, source_alias, target_alias
 from rowferry.sql.metadata_columns import LoadInfo, literals
 
-_ROWS_WORTH_STATISTICS = 100_000
-
 
 def count_if(condition: str) -> str:
     return f"COUNT(CASE WHEN {condition} THEN 1 END)"
@@ -105,12 +103,8 @@ class StagedRows:
         return insert(self.schema.table, *self.with_metadata(rows), self.dialect)
 
     def index_key(self) -> list[str]:
-        """Makes later merges into a new table quick."""
-        key = [mapped.column for mapped in self.key]
-        if not (key and self.schema.is_new):
-            return []
-        names = [column.name for column in key] if self.count > _ROWS_WORTH_STATISTICS else []
-        return [*self.dialect.index_key(self.schema.table, key), *self.dialect.after_fill(self.schema.table, names)]
+        """Makes merges into the target quick."""
+        return self.dialect.index_key(self.schema.table, [mapped.column for mapped in self.key]) if self.key else []
 
     def generation(self, number: int) -> tuple[list[ColumnMapping], list[ColumnMapping]]:
         """Gives the columns on which a generation's rows can be compared, and those that they hold in an older form."""

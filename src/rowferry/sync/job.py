@@ -101,7 +101,9 @@ class TableJob(Job):
         if spec.audit_level is AuditLevel.NONE or not self.plan.counts:
             return entry
         if extracted.source_checksum is None:
-            live_rows = count_rows(target, self.table, is_live(schema.metadata_columns, target.dialect))
+            live_rows = applied.total
+            if live_rows is None:
+                live_rows = count_rows(target, self.table, is_live(schema.metadata_columns, target.dialect))
             entry = counted(entry, spec, extracted.source_rows, live_rows)
             # A row that was kept could make up, in the counts, for one that gave way to another of its key.
             is_hidden = applied.repeated and not spec.follows_deletes
@@ -138,12 +140,13 @@ class TableJob(Job):
         def writes(staged: StagedRows) -> list[str]:
             extracted = Extracted(staged, method.expected_deletes(), Checkpoint(TableState(0, plan.schema.record)))
             emptied = emptying(self.table, staged.schema.emptied, dialect)
-            return [*schema_statements(staged.schema, dialect), *emptied, *mode.statements(extracted)]
+            ddl = schema_statements(staged.schema, dialect)
+            return [*ddl, *emptied, *self.indexing(staged), *mode.statements(extracted)]
 
         staged = staged_rows(plan, plan.schema, stage.name, self._load_info, dialect)
         if scripts.transform:
             statements = stage.preview(preview_transform(plan, staged, stage, writes))
         else:
-            statements = [*stage.preview(writes(staged)), *staged.index_key()]
+            statements = stage.preview(writes(staged))
         before, after = ([sql for _, sql in self.hooks(hooks)] for hooks in (scripts.before, scripts.after))
         return method.describe(), [*before, *statements, *after]

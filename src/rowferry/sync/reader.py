@@ -80,7 +80,7 @@ class TableReader:
     def highest(self) -> dict[str, CursorValue]:
         """Gives each cursor's highest value in the stage."""
         if self.transfer.pipes(self.worker) and self.stats.filled.rows:
-            self.transfer.note_piped_cursors(self.worker, self.stats)
+            self.transfer.note_piped_cursors(self.target, self.stats)
         return dict(self.stats.highest)
 
     def copy(self, *selections: Selection) -> int:

@@ -6,7 +6,8 @@ import json
 from collections import Counter
 from collections.abc import Generator, Iterable, Mapping
 from contextlib import closing
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import astuple, dataclass, field
+from datetime import UTC, datetime
 from decimal import Decimal
 
 import pyarrow as pa
@@ -14,18 +15,16 @@ import pyarrow.compute as pc
 
 from rowferry.load.fill import FillStats, fill, pipe
 from rowferry.model.batches import INFINITY, ticks
-from rowferry.model.catalog import Column, Selection, Table
+from rowferry.model.catalog import Column, Selection
 from rowferry.model.names import TableName
 from rowferry.model.plan import CursorValue, LoadPlan
 from rowferry.model.reading import Horizon, Loss, Losses, Moment
 from rowferry.model.types import FLOATS, INTEGER_DIGITS, MOMENTS, Extent, Kind
 from rowferry.planning.cursors import DATED_TEXT, NUMBERS, as_of, before, parse_watermark, text_ceiling, watermark_text
-from rowferry.ports import Exporter, Importer
+from rowferry.ports import Exporter, Importer, Target
+from rowferry.queries import rows_of
 from rowferry.sql.dialect import Value
 from rowferry.workers.pool import Worker
-
-# Below this, decoding the rows costs less than asking the target for their highest cursor.
-_ROWS_WORTH_PIPING = 20_000
 
 
 @dataclass
@@ -100,31 +99,25 @@ class Transfer:
         is_plain = len(plan.selection.columns) == len(plan.schema.columns) and all(
             cursor.column.type.kind in MOMENTS | set(INTEGER_DIGITS) for cursor in spec.cursors
         )
-        is_worthwhile = not spec.cursors or (spec.table.estimated_rows or 0) >= _ROWS_WORTH_PIPING
-        return isinstance(source, Exporter) and isinstance(target, Importer) and is_plain and is_worthwhile
+        return isinstance(source, Exporter) and isinstance(target, Importer) and is_plain
 
-    def note_piped_cursors(self, worker: Worker, stats: TransferStats) -> None:
-        """Asks the target for the highest cursors, once all the piped rows are in the table."""
-        target, dialect = worker.target, worker.target.dialect
+    def note_piped_cursors(self, target: Target, stats: TransferStats) -> None:
+        """Asks the target for each cursor's highest value that is finite and past, once all the piped rows are in."""
+        dialect = target.dialect
         for cursor in self.plan.spec.cursors:
             [mapped] = self.plan.schema.mapped((cursor.column.name,))
-            column, name = replace(cursor.column, name=mapped.name, declared=""), dialect.quote(mapped.name)
-            ceiling = as_of(self.now, column)
-            past = f" WHERE {name} <= {dialect.literal(ceiling)}" if ceiling else ""
-            top = f"(SELECT MAX({name}) FROM {dialect.table(self.table)}{past})"
-            selection = Selection(Table(self.table, (column,)), (column,), f"{name} = {top} LIMIT 1")
-            for batch in target.read(selection, Counter()):
-                stats.note_cursor(
-                    cursor.column.name, highest_value(batch.column(0), column, self.now, self.plan.horizon)
-                )
+            name, ceiling = dialect.quote(mapped.name), as_of(self.now, cursor.column)
+            past = f"{name} BETWEEN '0001-01-01' AND {dialect.literal(ceiling)}" if ceiling else ""
+            [(top,)] = target.query(f"SELECT MAX({name}) FROM {rows_of(target, self.table, past)}")
+            if isinstance(top, datetime) and top.tzinfo:  # Behind a pooler, psycopg gives the server's zone.
+                top = top.astimezone(UTC)
+            stats.note_cursor(cursor.column.name, Decimal(top) if isinstance(top, int) else top)
 
     def _batches(
         self, worker: Worker, selections: Iterable[Selection], stats: TransferStats
     ) -> Generator[pa.RecordBatch, None, None]:
         plan, spec = self.plan, self.plan.spec
         cursors = [(plan.selection.columns.index(cursor.column), cursor.column) for cursor in spec.cursors]
-        from rowferry.formats.rules import apply_rules  # It is slow to import, and piped rows do not need it.
-
         loaded = plan.selection.columns[: len(plan.schema.columns)]
         changed = [(position, column) for position, column in enumerate(loaded) if spec.rules.changes(column.name)]
         for selection in selections:
@@ -135,6 +128,8 @@ class Transfer:
                             column.name, highest_value(batch.column(position), column, self.now, plan.horizon)
                         )
                     for position, column in changed:
+                        from rowferry.formats.rules import apply_rules  # It is slow to import, and seldom needed.
+
                         values = apply_rules(spec.rules, column, batch.column(position))
                         batch = batch.set_column(position, column.name, values)
                     if batch.num_rows:

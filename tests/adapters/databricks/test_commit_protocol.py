@@ -23,6 +23,7 @@ def without_transactions(target, monkeypatch):
     with closing(open_target(parse_url(target.url))) as adapter:
         dialect = type(adapter.dialect)
         monkeypatch.delattr(type(adapter), "transaction")
+    monkeypatch.delattr(dialect, "together")
     monkeypatch.setattr(dialect, "transactions", False)
     monkeypatch.setattr(dialect, "transactional_ddl", False)
     monkeypatch.setattr(dialect, "overwrites", True)

@@ -298,6 +298,19 @@ def test_behind_poolers_values_are_exact_and_the_pools_keep_nothing_of_ours(ferr
 
 
 @pytest.mark.targets("postgresql")
+def test_behind_a_pooler_a_watermark_ignores_the_targets_zone_and_date_style(ferry, source, target, pooled):
+    target.execute(f"ALTER DATABASE {target.database} SET TimeZone = 'Europe/Berlin'")
+    target.execute(f"ALTER DATABASE {target.database} SET DateStyle = 'SQL, DMY'")
+    for name, kind in (("t", "timestamptz"), ("u", "date")):
+        source.execute(f"CREATE TABLE {name} AS SELECT 1 AS id, CAST('2020-10-25 01:05Z' AS {kind}) AS at")
+        ferry.control(name, "INCREMENTAL", "at", key_columns="id")
+    url = pooled(target.url)
+    for _ in range(2):
+        ferry.run(target=url)
+        assert sorted(ferry.watermarks()) == ["2020-10-25", "2020-10-25 01:05:00+00:00"]
+
+
+@pytest.mark.targets("postgresql")
 def test_a_lock_through_a_pooler_keeps_other_runs_out(ferry, target, pooled):
     url, name = pooled(target.url), TableName("control", "meta")
     with closing(open_target(parse_url(url))) as first:
@@ -365,3 +378,14 @@ def test_a_state_of_the_first_release_knows_loopback_and_its_schema(ferry, sourc
     ] == [None]
     source.execute(f"ALTER DATABASE {source.database} SET search_path = staging, public")
     ferry.fails("filled from public.t", "leads to staging.t")
+
+
+def test_a_table_that_the_first_release_took_for_keyless_is_not_stopped(ferry, source, target):
+    source.execute("CREATE TABLE t (id int NOT NULL, seq int); INSERT INTO t VALUES (1, 1)")
+    ferry.control("t", "INCREMENTAL", "seq")
+    ferry.run()
+    states = target.table((target.metadata_schema, "load_state"))
+    target.execute(f"""UPDATE {states} SET state = json_merge_patch(state, '{{"origin": null}}')""")
+    source.execute("ALTER TABLE t ADD UNIQUE (id); UPDATE t SET seq = 2")
+    ferry.run()
+    assert ferry.values("t", "id", "seq") == [(1, 2)]

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import secrets
 import threading
 from datetime import UTC, date, datetime, timedelta
 
@@ -124,6 +125,57 @@ def test_an_infinite_cursor_does_not_end_later_loads(ferry, source):
     source.execute("INSERT INTO t VALUES (2, '2020-01-01')")
     ferry.run()
     assert ferry.values("t", "id") == [1, 2]
+
+
+@pytest.mark.parametrize("column", ["date", "timestamp", "timestamptz"])
+@pytest.mark.targets("postgresql")
+def test_a_watermark_of_piped_rows_is_finite_and_past(ferry, source, column):
+    source.execute(f"CREATE TABLE t (id int PRIMARY KEY, day {column})")
+    source.execute("INSERT INTO t VALUES (1, '-infinity'), (2, NULL), (3, 'infinity'), (4, '2999-01-01')")
+    ferry.control("t", "INCREMENTAL", "day")
+    ferry.run()
+    assert ferry.watermarks() == [None]
+    source.execute("INSERT INTO t VALUES (5, '2020-01-02 00:00Z')")
+    ferry.run()
+    assert ferry.watermarks()[0].startswith("2020-01-02")
+
+
+INDEXES = "SELECT pg_get_indexdef(indexrelid, 1, true) FROM pg_index WHERE indrelid = 't'::regclass"
+
+
+@pytest.mark.targets("postgresql")
+def test_the_key_is_indexed_once_at_the_first_merge(ferry, source, target):
+    source.execute("""CREATE TABLE t ("it's $$" int PRIMARY KEY); INSERT INTO t VALUES (1)""")
+    found = []
+    for change in ("SELECT", "SELECT", "INSERT INTO t VALUES (2)", "INSERT INTO t VALUES (3)"):
+        source.execute(change)
+        ferry.run()
+        found.append(len(target.query(INDEXES)))
+    assert found == [0, 0, 1, 1]
+
+
+@pytest.mark.targets("postgresql")
+@pytest.mark.parametrize(("own", "indexes"), [("(b, a, c)", 1), ("(a, c, b)", 2), ("(a, b) WHERE c > 0", 2)])
+def test_a_users_index_on_the_key_is_not_doubled(ferry, source, target, own, indexes):
+    source.execute("CREATE TABLE t (a int, b int, c int, PRIMARY KEY (a, b)); INSERT INTO t VALUES (1, 1, 1)")
+    ferry.run()
+    target.execute(f"CREATE INDEX ON t {own}")
+    source.execute("INSERT INTO t VALUES (2, 2, 2)")
+    ferry.run()
+    assert len(target.query(INDEXES)) == indexes
+
+
+@pytest.mark.targets("postgresql")
+def test_a_login_that_does_not_own_the_copy_still_merges(ferry, source, target):
+    source.execute("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+    ferry.run()
+    role = f"writer_{secrets.token_hex(4)}"
+    target.execute(f"CREATE ROLE {role} LOGIN PASSWORD 'secret-word' IN ROLE pg_read_all_data, pg_write_all_data")
+    target.stack.callback(target.execute, f"DROP OWNED BY {role}; DROP ROLE {role}")
+    target.execute(f"GRANT CREATE ON SCHEMA {target.metadata_schema} TO {role}")
+    source.execute("INSERT INTO t VALUES (2)")
+    ferry.run(target=f"postgresql://{role}:secret-word{target.url[target.url.rindex('@') :]}")
+    assert (ferry.values("t", "id"), target.query(INDEXES)) == ([1, 2], [])
 
 
 @pytest.mark.targets("postgresql")

@@ -282,8 +282,8 @@ def test_the_only_table_does_not_hold_the_log_for_ever(ferry, source, monkeypatc
     monkeypatch.setattr("rowferry.sync.log._PATIENCE", 0)
     source.execute(PLAIN)
     ferry.run()
-    source.execute(CHANGES)
-    [(mark,)] = source.query("SELECT pg_current_wal_insert_lsn()::text")
+    source.execute(f"SET LOCAL synchronous_commit = on; {CHANGES}")  # A slot advances only over what is flushed.
+    [(mark,)] = source.query("SELECT pg_current_wal_flush_lsn()::text")
     if trouble == "fails":
         monkeypatch.setattr(LogMethod, "read", lambda *_: (_ for _ in ()).throw(TableError("it is broken.")))
         ferry.fails("broken")

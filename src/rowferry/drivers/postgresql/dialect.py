@@ -17,8 +17,8 @@ _STRINGS = ("text", "character varying", "character", "bpchar", "name")
 _SYSTEM_COLUMNS = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
 # A B-tree entry holds about 2,700 bytes, and a character takes up to four.
 _INDEXED_CHARACTERS = 600
-# A row's xmin has 32 bits, and age() is right for half of them. This leaves half of that for the run itself.
 _KEYS_PER_ARRAY = 100_000
+# A row's xmin has 32 bits, and age() is right for half of them. This leaves half of that for the run itself.
 _OLDEST_BOUND = 1 << 30
 
 
@@ -26,6 +26,7 @@ class PostgresDialect(TargetDialect):
     name = "postgres"
     max_name_bytes = 63
     transactional_ddl = True
+    adds_filled_columns = True
     binds_views = True
     measured_kinds: ClassVar[frozenset[Kind]] = frozenset()
     type_names: ClassVar[Mapping[Kind, str]] = {
@@ -150,6 +151,8 @@ class PostgresDialect(TargetDialect):
 
     def same_or_both_null(self, left: str, right: str, stored: ColumnType) -> str:
         # IS NOT DISTINCT FROM forces a nested loop. Arrays can be hashed, and they take NULLs as equal.
+        if stored.kind is Kind.TEXT and stored.length:  # It may be a char(n), whose arrays equal no varchar's.
+            return f"(COALESCE({left}, '') = COALESCE({right}, '') AND ({left} IS NULL) = ({right} IS NULL))"
         return f"ARRAY[{left}] = ARRAY[{right}]"
 
     def create_stage(self, stage: TableName, columns: Sequence[Column]) -> str:
@@ -167,7 +170,21 @@ class PostgresDialect(TargetDialect):
         width = sum(c.type.length or _INDEXED_CHARACTERS + 1 for c in key if c.type.kind in unbounded)
         if width > _INDEXED_CHARACTERS:
             return []
-        return [f"CREATE INDEX ON {self.table(table)} ({', '.join(self.quote(column.name) for column in key)})"]
+        names = [column.name for column in key]
+        has_one = (
+            "SELECT FROM pg_index JOIN pg_attribute ON attrelid = indrelid "
+            f"WHERE indrelid = CAST({self.text(self.table(table))} AS regclass) AND indisvalid AND indpred IS NULL "
+            f"AND attnum = ANY (indkey[:{len(names) - 1}]) AND attname IN ({', '.join(map(self.text, names))}) "
+            f"GROUP BY indexrelid HAVING count(*) = {len(names)}"
+        )
+        create = f"CREATE INDEX ON {self.table(table)} ({', '.join(map(self.quote, names))})"
+        create = f"IF NOT EXISTS ({has_one}) THEN {create}; END IF"
+        # A login that may write to the table, but does not own it, merges without one.
+        block = f"BEGIN {create}; EXCEPTION WHEN insufficient_privilege THEN NULL; END"
+        return [f"DO {self.text(block)}", *self.after_fill(table, names)]
+
+    def together(self, statements: Sequence[str]) -> Sequence[str]:
+        return ["; ".join(statements)]
 
     def hash_of_rows(self, alias: str) -> str:
         return f"sum(hashtextextended(CAST({alias} AS text), 0))"

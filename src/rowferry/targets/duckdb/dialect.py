@@ -109,6 +109,9 @@ class DuckdbDialect(TargetDialect):
             "DROP TABLE temp.rowferry_updated",
         ]
 
+    def together(self, statements: Sequence[str]) -> Sequence[str]:
+        return ["; ".join(statements)]
+
     def hash_of_rows(self, alias: str) -> str:
         return f"sum(hash({alias}))"
 
