@@ -56,17 +56,13 @@ def pipe(bench, data):
     return made
 
 
-def arrow_loop(bench, data):
-    [table], made = data.tables, bench.contender("a bare Arrow loop", DuckDB)
-    script = PEERS / "arrow_loop.py"
-    made.command = [
-        bench.tools.python("rowferry"),
-        script,
-        data.source.url,
-        made.target.path,
-        data.create(table),
-        table,
-    ]
+def bare_loop(bench, data, kind):
+    """The least that Python needs for the same copy, with rowferry's libraries."""
+    name, script = ("Arrow loop", "arrow_loop.py") if kind is DuckDB else ("psycopg relay", "copy_relay.py")
+    made = bench.contender(f"a bare {name}", kind)
+    target = made.target.path if kind is DuckDB else made.target.url
+    tables = [part for table in data.tables for part in (table, data.create(table))]
+    made.command = [bench.tools.python("rowferry"), PEERS / script, data.source.url, target, *tables]
     return made
 
 

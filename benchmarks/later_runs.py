@@ -17,6 +17,7 @@ CREATE = (
 SUMS = "SELECT count(*), sum(id), sum(round(amount * 100)), sum(round(amount * 100) * (id % 97)) FROM orders"
 NUMBERS = "WITH RECURSIVE up (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM up WHERE n < {rows})"
 FEW = ("UPDATE orders SET amount = round(amount + 1, 2) WHERE id % 1000 = {n}", "DELETE FROM orders WHERE id = {gone}")
+FIRST_FEW = ("UPDATE orders SET amount = round(amount + 1, 2) WHERE id % 1000 = 999",)
 ALL = ("UPDATE orders SET amount = round(amount + 1, 2)",)
 
 
@@ -103,17 +104,20 @@ def later_runs(bench, source, title, limits, kind=DuckDB):
         first = rowferry(bench, orders.url, kind, "--json", name="the first load", tool=orders.tool)
         names = ("nothing changed", "0.1% updated, one row deleted", "every row updated")
         later = [bench.contender(name) for name, _ in zip(names, limits, strict=False)]
-        methods = {contender.name: set() for contender in (first, *later)}
+        steps = list(zip((first, *later), ((), (), FEW, ALL), strict=False))
+        if kind is Postgres:
+            steps.insert(2, (bench.contender("the first merge, which indexes the key"), FIRST_FEW))
+        methods = {contender.name: set() for contender, _ in steps}
         for number in range(bench.repeats):
             first.reset()
             if orders.control:
                 (first.folder / "tables.csv").write_text(orders.control)
                 bench.run(first, [first.command[0], "tables", "import", "tables.csv", "--target", first.target.url])
-            for contender, changes in zip((first, *later), ((), (), FEW, ALL), strict=False):
+            for contender, changes in steps:
                 bench.each([contender], lambda one, changes=changes, number=number: timed(one, changes, number))
     goals = [within(contender, first, limit) for contender, limit in zip(later, limits, strict=True)]
     note = "Methods: " + "; ".join(f"{name}, {' or '.join(sorted(used))}" for name, used in methods.items()) + "."
-    everyone = [first, *later]
+    everyone = [contender for contender, _ in steps]
     yield Result(
         f"Later runs of {bench.rows:,} rows, {title}, into {kind.kind}", everyone, [*goals, *map(small, everyone)], note
     )

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from benchmarks.contenders import apitap, arrow_loop, dlt, ingestr, pipe, rowferry
+from benchmarks.contenders import apitap, bare_loop, dlt, ingestr, pipe, rowferry
 from benchmarks.data import accounts, documents, lineitem, lineitem_with_cursor, modified_time
 from benchmarks.databases import DuckDB, Postgres, WrongResultError
 from benchmarks.report import Result, faster, small, within
@@ -26,9 +26,10 @@ def big_table(bench, kind):
     ours = rowferry(bench, data.source.url, kind)
     peers = []
     if bench.has_peers and kind is DuckDB:
-        peers = [dlt(bench, data.source.url, kind), arrow_loop(bench, data)]
+        peers = [dlt(bench, data.source.url, kind), bare_loop(bench, data, kind)]
     elif bench.has_peers:
-        peers = [apitap(bench, data), ingestr(bench, data), dlt(bench, data.source.url, kind), pipe(bench, data)]
+        peers = [apitap(bench, data), ingestr(bench, data), dlt(bench, data.source.url, kind)]
+        peers += [pipe(bench, data), bare_loop(bench, data, kind)]
     bench.race([ours, *peers], partial(first_load, bench, data))
     goals = [faster(ours, [peer], 2.6) if kind is DuckDB else within(ours, peer, 1.1) for peer in peers[:1]]
     note = "DuckDB's own PostgreSQL scanner is left out: its makers offer it only as a download at run time."
@@ -89,9 +90,10 @@ def small_tables(bench, kind):
     peers = []
     if bench.has_peers:
         peers = [dlt(bench, data.source.url, kind, *DLT_SMALL_TABLES) if kind is DuckDB else apitap(bench, data)]
-    bench.race([ours, *peers], partial(first_load, bench, data))
+    loops = [bare_loop(bench, data, kind)] if bench.has_peers else []
+    bench.race([ours, *peers, *loops], partial(first_load, bench, data))
     goals = [faster(ours, [peer], 5) if kind is DuckDB else within(ours, peer, 1.1) for peer in peers]
-    yield Result(f"{title}, first run", [ours, *peers], [*goals, small(ours)])
+    yield Result(f"{title}, first run", [ours, *peers, *loops], [*goals, small(ours)])
     ours, *peers = (one.afresh() for one in (ours, *peers))
     bench.race([ours, *peers], partial(load, bench, data))
     yield Result(f"{title}, nothing changed", [ours, *peers], [faster(ours, peers, 8)] if kind is DuckDB else [])

@@ -79,14 +79,14 @@ def one_table(bench):
         made.command = [bench.tools.python("rowferry-mysql"), "-c", program, url]
         return made
 
-    with scratch_mysql("--innodb-buffer-pool-size=512M") as server:
+    # The binlog is on, as it is in a stock server. Without it, a first load also takes a fingerprint.
+    with scratch_mysql("--innodb-buffer-pool-size=512M", "--log-bin=binlog", "--server-id=1") as server:
         url, expected = fill(server, min(bench.rows, 1_000_000))
-        everyone = [rowferry(bench, url, DuckDB, tool="rowferry-mysql"), reader("rowferry, reading only", READER)]
+        ours = rowferry(bench, url, DuckDB, tool="rowferry-mysql")
+        unlogged = rowferry(bench, f"{url}?capture=off", DuckDB, name="rowferry, no binlog", tool="rowferry-mysql")
+        peers = [dlt(bench, url, DuckDB)] if bench.has_peers else []
+        everyone = [ours, unlogged, *peers, reader("rowferry, reading only", READER)]
         if bench.has_peers:
-            everyone += [dlt(bench, url, DuckDB), reader("a PyMySQL loop, reading only", FETCH_LOOP)]
+            everyone.append(reader("a PyMySQL loop, reading only", FETCH_LOOP))
         bench.race(everyone, run)
-    yield Result(
-        f"{expected[0]:,} rows from MySQL into DuckDB",
-        everyone,
-        [faster(everyone[0], everyone[2:3], 1.8), small(everyone[0])],
-    )
+    yield Result(f"{expected[0]:,} rows from MySQL into DuckDB", everyone, [faster(ours, peers, 1.8), small(ours)])
