@@ -80,11 +80,15 @@ def twins(trial, command):
 
 def lost_lock(trial, command):
     """The run does not notice that its lock is gone, and a second takes it and catches up."""
-    command.process.send_signal(signal.SIGSTOP)
-    holders = trial.target.query(
-        "SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)"
+    held = (
+        "FROM pg_locks JOIN pg_stat_activity USING (pid)"
         " WHERE locktype = 'advisory' AND state = 'idle' AND datname = current_database()"
     )
+    while not trial.target.query(f"SELECT 1 {held}"):
+        if command.process.poll() is not None:
+            return False
+    command.process.send_signal(signal.SIGSTOP)
+    holders = trial.target.query(f"SELECT pg_terminate_backend(pid) {held}")
     second = trial.start()
     second.reaches(1)
     second.reaches(len(command.statements), seconds=3)  # It may be waiting for a table that the first holds.
