@@ -3,7 +3,7 @@
 import pytest
 
 import rowferry
-from tests.changes.files import UNAVAILABLE, event
+from tests.changes.files import UNAVAILABLE, event, json_bytes
 from tests.changes.test_proofs import Shop
 from tests.conformance.test_column_rules import KEY, hashed
 
@@ -63,6 +63,23 @@ def test_a_rule_for_an_unknown_table_stops_those_that_it_may_be_meant_for(feed):
     feed.run(**masks)
     assert feed.values("body") == [("one",), ("two",)]
     feed.fails('"buyers"', mask_columns=["buyers.name=null"])
+
+
+@pytest.mark.parametrize("earlier", ["no table", "no column", "only NULL"])
+def test_a_name_that_is_masked_elsewhere_stops_a_table_that_comes_with_it_later(feed, earlier):
+    rules = {"mask_columns": ["t.body=hash"], "primary_key_override": ["t=id", "u=id"]}
+    feed.put("1.json", event("c", 1, (1, "a", "one")))
+    if earlier == "no column":
+        feed.put("2.json", event("c", 2, (1,), table="u", columns={"id": "int32"}))
+    elif earlier == "only NULL":
+        feed.put("2.json", json_bytes([event("c", 2, (1, "a", None), table="u")], with_schema=False))
+    feed.run(**rules)
+    feed.put("3.json", event("c", 3, (2, "b", "two"), table="u"))
+    feed.fails('"body"', "another table masks", **rules)
+    feed.run(**rules, force="u")
+    feed.put("4.json", event("u", 4, (2, "b", "three"), table="u"))
+    feed.run(**rules)
+    assert "three" in repr(feed.target.rows("u"))
 
 
 def test_force_does_not_settle_an_unknown_table_that_raised_no_doubt(feed):

@@ -275,3 +275,42 @@ def test_a_renamed_column_stays_when_a_transform_comes_and_goes(ferry, source, t
     transform.unlink()
     ferry.run(force=True)
     assert (ferry.values("t", "name"), len(target.columns("t"))) == (["a", "b", "c"], len(PEOPLE) + 1)
+
+
+@once
+@pytest.mark.parametrize("has_transform", [False, True])
+def test_a_new_column_with_a_name_that_is_masked_elsewhere_stops_its_table(ferry, source, target, has_transform):
+    people(source)
+    source.create("u", {"id": "integer", "phone": "integer"}, [(1, 555)], "id")
+    ferry.control("t", "MIRROR", mask_columns="email=hash, phone=null")
+    ferry.control("u", "MIRROR")
+    if has_transform:
+        (ferry.folder / "transforms").mkdir()
+        (ferry.folder / "transforms/xfr_u.sql").write_text("SELECT * EXCLUDE (phone) FROM ${stage}")
+    ferry.run()
+    source.add_column("u", "note", "varchar(9)", "plain")
+    ferry.run()
+
+    source.add_column("u", "EMail", "varchar(80)", "one@x.test")
+    for _ in range(2):
+        ferry.fails('"EMail"', "MASK_COLUMNS")
+    assert "x.test" not in repr(target.rows("u"))
+    ferry.call(rowferry.set_table, "u", {"MASK_COLUMNS": "email=hash"})
+    ferry.run()
+    assert ferry.values("u", "email") == [hashed("one@x.test")]
+
+
+@once
+def test_force_lets_a_new_column_load_raw_from_then_on(ferry, source):
+    people(source)
+    source.create("u", {"id": "integer"}, [(1,)], "id")
+    ferry.control("t", "MIRROR")
+    ferry.control("u", "MIRROR")
+    ferry.run()
+    ferry.call(rowferry.set_table, "t", {"MASK_COLUMNS": "nm=null"})
+    source.add_column("u", "nm", "varchar(9)", "bolt")
+    ferry.fails('"nm"', "--force --table u")
+    ferry.run(force=True)
+    source.update("u", {"nm": "nut"}, id=1)
+    ferry.run()
+    assert ferry.values("u", "nm") == ["nut"]

@@ -1,6 +1,6 @@
 """Checks of a table against the settings and the source's catalogue, made before it is planned."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Set
 from itertools import chain
 
 from rowferry.change_files import spelling
@@ -11,17 +11,23 @@ from rowferry.change_files.guards import doubts_of_key, doubts_of_rescaling, for
 from rowferry.change_files.source_tables import SourceCatalog, SourceTable, require_decoded, rescaled
 from rowferry.config.changes import ChangeOptions, Transformation
 from rowferry.model.errors import TableError, did_you_mean
-from rowferry.model.names import TableName
+from rowferry.model.names import TableName, find_name
+from rowferry.model.spec import OnDrift
 
 
 class SettingChecks:
-    """The checks of one run. `sources` are the tables that its files, or earlier ones, have held."""
+    """The checks of one run. Its files hold the `arriving` tables, and earlier ones held those that are `loaded`."""
 
-    def __init__(self, options: ChangeOptions, catalog: SourceCatalog | None, sources: Collection[TableName]) -> None:
+    def __init__(
+        self, options: ChangeOptions, catalog: SourceCatalog | None, arriving: Set[TableName], loaded: Set[TableName]
+    ) -> None:
+        sources = arriving | loaded
         spelling.require_forced(options, sources)
         self._options, self._catalog, self._sources = options, catalog, sources
         self._listed = [catalog.name_in_files(table.name) for table in catalog.catalog.tables] if catalog else []
         self._unused = spelling.unused_rules(options, [*sources, *self._listed])
+        self._masked = {name for rule in options.mask_columns for name in rule.columns}
+        self._has_masked = any(rule.covers(source) for rule in options.mask_columns for source in loaded)
 
     def check(self, pending: PendingTable) -> None:
         """Raises the first reason not to load a table. Those that --force overrules become its notes."""
@@ -30,6 +36,7 @@ class SettingChecks:
             self._doubts_of_names(pending, columns),
             self._doubts_of_source(pending),
             self._doubts_of_columns(pending, columns),
+            self._doubts_of_masks(pending),
             _doubts_of_key(pending),
             self._doubts_of_types(pending),
         )
@@ -97,6 +104,20 @@ class SettingChecks:
         everything = set().union(*named.values())
         pending.named = everything if pending.is_forced else everything & real
         yield from spelling.doubts_of_columns(named, real, strict, destination.source)
+
+    def _doubts_of_masks(self, pending: PendingTable) -> Iterator[TableError]:
+        """Objects to a column with a name that another table masks, if it is new or its table came after that one."""
+        source, recorded = pending.destination.source, pending.destination.recorded
+        if not (self._options.schema_drift_action is OnDrift.UPDATE if recorded else self._has_masked):
+            return
+        known = [column.source for column in recorded.columns] if recorded else []
+        typed = (name for shape in pending.shapes for name, type_ in shape.types.items() if type_)
+        new = (name for name in typed if not find_name(name, known))
+        if name := column_rules(source, self._options).first_exposed(new, self._masked):
+            yield TableError(
+                f'its new column "{name}" would be loaded raw, and another table masks a column of that name.',
+                f"Add it to mask_columns or exclude_columns. If its values may be seen, {forcing(source)}.",
+            )
 
     def _doubts_of_types(self, pending: PendingTable) -> Iterator[TableError]:
         destination, described = pending.destination, pending.destination.described

@@ -105,7 +105,7 @@ class _Run:
                 self.context.stop.set()
                 raise
             sources = {source for file in files for source in backlog.sources(file)} | new_files.tables.keys()
-            checks = SettingChecks(self.options, self.catalog, sources | self.destinations.sources)
+            checks = SettingChecks(self.options, self.catalog, sources, self.destinations.sources)
             self.log.observer.planned(len(sources) + len(new_files.strays))
             idle = {source: PendingTable(self.destinations.of(source)) for source in sources}
             plans = self.plan([new_files.tables.get(source, idle[source]) for source in sorted(sources)], checks, adopt)

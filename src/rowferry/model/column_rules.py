@@ -1,7 +1,7 @@
 """What happens to a table's columns between its source and its stage. Loads, change files and comparisons share it."""
 
 import hmac
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -47,6 +47,11 @@ class ColumnRules:
     def changes(self, name: str) -> bool:
         """Whether the column's values are changed, so that no engine can stand in for the rules."""
         return name in self.conversions or name in self.masks
+
+    def first_exposed(self, new: Iterable[str], masked: Iterable[str]) -> str | None:
+        """Finds a `new` column that would be loaded raw and unasked, though its name is `masked` in another table."""
+        names = set() if self.included else {name.casefold() for name in masked}
+        return next((name for name in new if name.casefold() in names and name not in self.masks), None)
 
     def staged_type(self, column: Column) -> ColumnType:
         return TEXT if self.masks.get(column.name) is Mask.HASH else self.conversions.get(column.name, column.type)

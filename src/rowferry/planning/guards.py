@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 from rowferry.model.catalog import Catalog, Column, Identity, Table
 from rowferry.model.errors import RowferryError, TableError, force_once, rows_are_hidden
-from rowferry.model.names import TableName
+from rowferry.model.names import TableName, find_name
 from rowferry.model.plan import LoadPlan
 from rowferry.model.reading import SourceOptions
 from rowferry.model.schema import BATCH_ID, DELETED, VALID_TO
@@ -137,19 +137,21 @@ def objections(
     rivals: Iterable[tuple[str, TableState]],
     transforms: Mapping[str, str],
     masks: Collection[str],
+    masked: Collection[str],
     kept: KeptRows,
     dialect: TargetDialect,
 ) -> list[TableError]:
     """Gives an error for each guard that stops a plan.
 
-    `rivals` are other control tables, each with its state of the target. `transforms` are from `transforms_used`,
-    and `masks` are those of all tables.
+    `rivals` are other control tables, each with its state of the target. `transforms` are from `transforms_used`.
+    `masks` are those of all tables, and `masked` names their columns.
     """
     found = [
         *_other_writers(plan, rivals),
         *_lost_transforms(plan, transforms),
         *lost_masks(plan.spec.rules, plan.state, plan.spec.column_names, masks),
         *_unmasked_results(plan),
+        *_unmasked_columns(plan, masked),
         *_other_sources(plan, source),
         *_other_signatures(plan, source),
         *_unknown_names(plan, dialect),
@@ -213,6 +215,20 @@ def _unmasked_results(plan: LoadPlan) -> Iterator[_Objection]:
         yield (
             f'its old rows went through {spec.scripts.transform.name} before "{new[0]}" was masked.',
             "Load it once with LOAD_TYPE FULL. If those rows hold no raw value of it,",
+        )
+
+
+def _unmasked_columns(plan: LoadPlan, masked: Collection[str]) -> Iterator[_Objection]:
+    """Objects to a new column with a name that another table masks."""
+    spec, state, recorded = plan.spec, plan.state, plan.request.recorded
+    if not (state and recorded):
+        return
+    known = [*(column.source for column in recorded.columns), *(state.declared if spec.scripts.transform else ())]
+    new = (mapped.source for mapped in plan.schema.columns if not find_name(mapped.source, known))
+    if name := spec.rules.first_exposed(new, masked):
+        yield (
+            f'its new column "{name}" would be loaded raw, and another table masks a column of that name.',
+            "Add it to MASK_COLUMNS or EXCLUDE_COLUMNS. If its values may be seen,",
         )
 
 

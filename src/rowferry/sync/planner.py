@@ -228,11 +228,13 @@ def guarded(
     rivals = session.read_rivals(states) if any(plan.request.existing for plan in plans) else {}
     transforms = transforms_used(states.newest.values(), session.tables.control.name)
     masks, allowed, stopped = states.masks, [], list[tuple[TableMapping, RowferryError]]()
+    masked = {name for state in states.newest.values() for name in state.masks}
+    masked.update(name for plan in plans for name in plan.spec.rules.masks)
     for plan in plans:
         mapping = plan.spec.mapping
         source, others = sources.get(mapping.source_name), rivals.get(str(mapping.target), ())
         kept = count_kept_rows(plan, source.connection, session)
-        errors = objections(plan, source.catalog, others, transforms, masks, kept, session.dialect)
+        errors = objections(plan, source.catalog, others, transforms, masks, masked, kept, session.dialect)
         if errors and not force:
             stopped.append((mapping, errors[0]))
         else:
