@@ -303,6 +303,16 @@ def test_the_catalogue_tells_a_default_of_zero_from_a_function(feed, source):
 
 
 @on_postgresql
+@pytest.mark.parametrize("default", ["DEFAULT 'a' || random()", "GENERATED ALWAYS AS (coalesce(name, 'a')) STORED"])
+def test_the_catalogue_knows_an_expression_whatever_the_files_state(feed, source, default):
+    source.execute(f"CREATE TABLE t (id int PRIMARY KEY, name text, made text {default})")
+    place, columns = {"db": source.database}, COLUMNS | {"made": {"type": "string", "default": "a"}}
+    feed.put("1.json", event("c", 1, (1,), position=place | {"lsn": 1}))
+    feed.put("2.json", event("c", 2, (2, "b", None, "b"), columns=columns, position=place | {"lsn": 2}))
+    feed.fails('"made"', "expression", source=source.url)
+
+
+@on_postgresql
 @pytest.mark.targets("duckdb", "postgresql")
 @pytest.mark.parametrize(("mode", "runs"), [("copy", 1), ("copy", 2), ("soft-deletes", 2)])
 def test_a_snapshot_deletes_no_row_that_the_source_still_has(feed, source, mode, runs):

@@ -303,16 +303,19 @@ def test_a_new_column_whose_old_values_are_unknown_waits_for_a_snapshot(feed, ad
     assert all(made for (made,) in feed.values("made"))
 
 
-@pytest.mark.parametrize(("type_", "zero", "other"), [("string", "", "x"), ("int32", 0, 5), ("boolean", False, True)])
-def test_a_default_of_zero_may_be_a_function_until_a_row_holds_it(feed, type_, zero, other):
-    columns = COLUMNS | {"made": {"type": type_, "default": zero}}
+@pytest.mark.parametrize(
+    ("type_", "stated", "other"),
+    [("string", "", "x"), ("string", "usr_", "usr_7"), ("int32", 0, 5), ("boolean", False, True)],
+)
+def test_a_default_may_stand_for_an_expression_until_a_row_holds_it(feed, type_, stated, other):
+    columns = COLUMNS | {"made": {"type": type_, "default": stated}}
     feed.put("1.json", event("c", 10, (1, "a")))
     feed.run()
     feed.put("2.json", event("c", 20, (2, "b", None, other), columns=columns))
     feed.fails('"made"', "function", "--source", "snapshot")
-    feed.put("3.json", event("c", 30, (3, "c", None, zero), columns=columns))
+    feed.put("3.json", event("c", 30, (3, "c", None, stated), columns=columns))
     feed.run()
-    assert feed.values("id", "made") == [(1, zero), (2, other), (3, zero)]
+    assert feed.values("id", "made") == [(1, stated), (2, other), (3, stated)]
 
 
 @pytest.mark.targets("duckdb", "postgresql")
@@ -325,6 +328,14 @@ def test_a_delete_that_does_not_hold_the_key_fails_its_table(feed, key, runs, wi
     feed.put("2.json", json_bytes([event("d", 3, (2, ""))], with_schema=with_schema))
     feed.fails('"name"', "replica identity", "FULL")
     assert runs == 1 or live(feed) == [(1, ""), (2, "b")]
+
+
+def test_the_epoch_in_a_delete_does_not_hide_that_its_key_is_made_up(feed):
+    columns = {"id": "int32", "name": "string", "made": "string"}
+    events = [event("c", 1, (2, "b", "2024-01-01T00:00:00.000000Z"), columns=columns)]
+    events.append(event("d", 2, (2, "", "1970-01-01T00:00:00.000000Z"), columns=columns))
+    feed.put("1.json", json_bytes(events, with_schema=False))
+    feed.fails('"name" seems to be', primary_key_override="t=name")
 
 
 def test_a_key_may_really_be_zero(feed):

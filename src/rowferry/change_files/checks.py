@@ -145,4 +145,5 @@ def _columns(pending: PendingTable) -> set[str]:
 def _doubts_of_key(pending: PendingTable) -> Iterator[TableError]:
     described, rules = pending.destination.described, pending.lead.rules if pending.files else None
     if described and rules and rules.needs_key:
-        yield from doubts_of_key(described.unlogged.intersection(rules.key), pending.destination.source)
+        unlogged = described.unlogged.intersection(rules.key)
+        yield from doubts_of_key(unlogged, pending.destination.source, is_certain=True)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from rowferry.change_files.images import ImageColumn, Images
@@ -21,7 +22,7 @@ from rowferry.model.types import Kind
 # What Debezium states for a default that is a function, such as now() or gen_random_uuid().
 _STAND_INS = ("1970-01-01", "00000000-0000-0000-0000-000000000000")
 # What it states for PostgreSQL's functions of other types, and puts in the columns that a delete does not log.
-_ZERO = re.compile(r"|0[0:.-]*|false|\{\}|\\x|1970-01-01[0:. +]*|P0M0DT0\.0+S")
+_ZERO = re.compile(r"|0[0:.-]*|false|\{\}|\\x|1970-01-01[0:. +TZ]*|P0M0DT0\.0+S")
 
 
 class Default(NamedTuple):
@@ -45,18 +46,25 @@ def stated_defaults(images: Images) -> dict[str, str | None]:
     return {field.name: _text(field, images.rules) for field in filled if masks.get(field.name) is not Mask.NULL}
 
 
-def zero_defaults(
+def doubtful_defaults(
     images: Images, defaults: Mapping[str, str | None], columns: Mapping[str, ImageColumn]
 ) -> Iterator[tuple[str, bool]]:
-    """Gives each of the `defaults` that may stand for a function, and whether a row holds it, as none then would."""
+    """Gives each of the `defaults` that may stand for an expression, and whether a row holds it, as few then would.
+
+    Debezium states a function as zero, and an expression such as `'usr_' || id` as its first quoted text.
+    """
     if not images.records.envelope.may_be_postgresql:
         return
     is_row = pc.not_equal(images.records.operations, DELETE)
     for name, text in defaults.items():
         raw = _text(images.after[name].field, replace(images.rules, masks={})) if name in images.rules.masks else text
-        if raw is not None and is_zero(raw):
-            values = columns[name].values
-            yield name, bool(values and any_true(pc.and_(is_row, pc.equal(as_text(values), text))))
+        if raw is None:
+            continue
+        values = columns[name].values
+        texts = as_text(values).filter(is_row) if values else pa.array([], pa.string())
+        is_part = values and values.type.kind is Kind.TEXT and any_true(pc.match_substring(texts, text))
+        if is_zero(raw) or is_part:
+            yield name, any_true(pc.equal(texts, text))
 
 
 def _text(field: Field, rules: ColumnRules) -> str | None:

@@ -59,7 +59,7 @@ def doubts_of_bare_deletes(
             fits_own |= any_true(pc.equal(keys, delete.key))
             fits_other |= any_true(pc.not_equal(keys, delete.key))
         if fits_other and not fits_own:
-            yield from doubts_of_key([delete.column], plan.signature.source)
+            yield from doubts_of_key([delete.column], plan.signature.source, is_certain=False)
             return
 
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rowferry.change_files.bare_deletes import BareDelete, bare_deletes
-from rowferry.change_files.defaults import stated_defaults, zero_defaults
+from rowferry.change_files.defaults import doubtful_defaults, stated_defaults
 from rowferry.change_files.files.envelopes import Records
 from rowferry.change_files.images import Images
 from rowferry.change_files.keys import key_texts
@@ -91,7 +91,7 @@ class Shape:
     `is_whole`, a schema listed all the table's columns, with their `defaults`. With `is_partial`, no schema did, and
     there are updates. `first` is the lowest position, of those with a log's if there are any. Neither
     the file nor the user gave the `untyped` columns a type, and some of those that the catalogue lacks too look
-    `encoded`. `zeros` tells, for each default that may stand for a function, whether a row holds it.
+    `encoded`. `doubtful` tells, for each default that may stand for an expression, whether a row holds it.
     """
 
     types: Mapping[str, ColumnType | None]
@@ -104,7 +104,7 @@ class Shape:
     first: str
     untyped: frozenset[str]
     encoded: frozenset[str]
-    zeros: Mapping[str, bool]
+    doubtful: Mapping[str, bool]
     bare_deletes: tuple[BareDelete, ...]
 
 
@@ -156,7 +156,7 @@ def events_of(records: Records, rules: EventRules, file: int, label: str, losses
         first=pc.min(columns[POSITION].filter(is_placed(log))).as_py() or pc.min(columns[POSITION]).as_py(),
         untyped=frozenset(images.untyped),
         encoded=frozenset(name for name, values in guessed.items() if values and looks_encoded(name, values)),
-        zeros=dict(zero_defaults(images, defaults, found)),
+        doubtful=dict(doubtful_defaults(images, defaults, found)),
         bare_deletes=tuple(bare_deletes(images, rules.key, columns[POSITION])) if rules.needs_key else (),
     )
     return Events(table, shape)

@@ -71,19 +71,20 @@ def may_be_filtered(rows: str, source: TableName) -> TableError:
     )
 
 
-def doubts_of_key(unlogged: Collection[str], source: TableName) -> Iterator[TableError]:
+def doubts_of_key(unlogged: Collection[str], source: TableName, *, is_certain: bool) -> Iterator[TableError]:
+    verb, first = ("is", "Make") if is_certain else ("seems to be", "Check that in the source. If it is, make")
     if unlogged:
         yield TableError(
-            f'the key column "{min(unlogged)}" is outside the replica identity, so the source does not log it with '
-            "a delete, and the wrong row or none would be deleted.",
-            "Make the replica identity's columns the key, and drop any target table. Or set REPLICA IDENTITY FULL, "
-            f"and take a new snapshot into a new folder. If these files do hold the key, {forcing(source)}.",
+            f'the key column "{min(unlogged)}" {verb} outside the replica identity. The source does not log such a '
+            "column with a delete, so the wrong row or none would be deleted.",
+            f"{first} the replica identity's columns the key, and drop any target table. Or set REPLICA IDENTITY FULL, "
+            f"and take a new snapshot into a new folder. To apply these files as they are, {forcing(source)}.",
         )
 
 
-def doubts_of_default(column: str, rows: int, source: TableName, *, is_zero: bool) -> Iterator[TableError]:
-    if is_zero:
-        reason = "its default is stated as zero or empty, which is how Debezium states a function."
+def doubts_of_default(column: str, rows: int, source: TableName, *, is_stated: bool) -> Iterator[TableError]:
+    if is_stated:
+        reason = "its default may be a function or an expression, which Debezium states as a constant."
         remedy = "If it is a constant, give --source, or wait until a new row holds it. Otherwise have"
     else:
         reason, remedy = "it may have been renamed, or its default is a function or is not stated.", "Have"

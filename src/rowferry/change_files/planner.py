@@ -39,7 +39,7 @@ class TablePlan:
     No row from before `truncated_at` remains. With `truncates` that is new, and with `sweeps` it is the place of a
     whole snapshot. The rows from before `last_truncate` were removed by the source's own statement.
     `fills` are the `defaults` that old rows need now. In the `unseen` columns, old rows may have missed a value.
-    The `unproven` defaults may stand for functions.
+    The `unproven` defaults may stand for expressions.
     """
 
     pending: PendingTable
@@ -221,13 +221,17 @@ def _defaults(pending: PendingTable, recorded: RecordedSchema | None, columns: S
 
 
 def _unproven(pending: PendingTable, columns: Set[str]) -> frozenset[str]:
-    """Finds the defaults of zero that nothing shows to be constants: the source's catalogue, or else a row."""
+    """Finds the new defaults that may not be constants. The source's catalogue settles that, or else a row."""
     remembered, described = pending.destination.remembered, pending.destination.described
-    zeros = [zero for shape in pending.shapes for zero in shape.zeros.items()]
-    new = {name for name, _ in zeros}.difference(remembered.get("defaults", ()))
-    is_constant = {name: True for name, is_held in zeros if is_held}
+    earlier, seen = (
+        remembered.get("unproven", ()),
+        [pair for shape in pending.shapes for pair in shape.doubtful.items()],
+    )
+    is_constant = dict.fromkeys((*earlier, *(name for name, _ in seen)), False)
+    is_constant |= {name: True for name, is_held in seen if is_held}
     is_constant |= described.has_constant_default if described else {}
-    return frozenset(name for name in columns & new.union(remembered.get("unproven", ())) if not is_constant.get(name))
+    settled = set(remembered.get("defaults", ())).difference(earlier)
+    return frozenset(name for name in columns - settled if not is_constant.get(name, True))
 
 
 def _has_older_rows(pending: PendingTable, recorded: RecordedSchema | None, column: str, default: Default) -> bool:

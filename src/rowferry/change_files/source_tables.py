@@ -86,7 +86,10 @@ class SourceCatalog:
         types = {column.name: self.dialect.logged_type(column) for column in found.columns}
         types = {**(earlier.types if earlier else {}), **types}
         return SourceTable(
-            *(found.key, types, identity.address, identity.id),
+            key=found.key,
+            types=types,
+            address=identity.address,
+            id=identity.id,
             is_current=True,
             unlogged=frozenset(self.unlogged.get(found.name, ())),
             has_constant_default=self.has_constant_default.get(found.name, {}),

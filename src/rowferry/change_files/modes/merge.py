@@ -110,7 +110,7 @@ class MergeEvents(WriteMode):
             rows = count_rows(target, sql.schema.table, older)
             if default.text is None or mapped.source in self.plan.unproven:
                 doubts = doubts_of_default(
-                    mapped.source, rows, self.plan.signature.source, is_zero=default.text is not None
+                    mapped.source, rows, self.plan.signature.source, is_stated=default.text is not None
                 )
                 yield from overruled(doubts, is_forced=self.plan.pending.is_forced)
             elif rows:

@@ -72,7 +72,8 @@ JOIN pg_namespace n ON n.oid = c.relnamespace
 LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = d.objsubid WHERE {USER_SCHEMAS}"""
 
 # A table with no replica identity cannot be updated or deleted from once it is published, so its log lacks nothing.
-# A default is taken as it is stored, since pg_get_expr would wait for a locked table. Formats 1 and 2 are casts.
+# A default is taken as it is stored, since pg_get_expr would wait for a locked table. It is no constant if it has a
+# call (the formats 0 and 3; the others are casts), an operator, or another column.
 _LOGGED_COLUMNS = f"""
 WITH RECURSIVE parts (whole, part) AS (
     SELECT oid, oid FROM pg_class WHERE relkind IN ('r', 'p')
@@ -83,7 +84,7 @@ WITH RECURSIVE parts (whole, part) AS (
     JOIN pg_index ON indrelid = part AND CASE relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END
     JOIN pg_attribute ON attrelid = part AND attnum <> ALL (indkey[0:indnkeyatts - 1])
 )
-SELECT n.nspname, c.relname, a.attname, whole IS NULL, adbin::text !~ ':funcformat [03]|SQLVALUEFUNCTION|OPEXPR'
+SELECT n.nspname, c.relname, a.attname, whole IS NULL, adbin::text !~ ':funcformat [03]|SQLVALUEFUNCTION|OPEXPR|:varno'
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
 LEFT JOIN pg_attrdef ON adrelid = c.oid AND adnum = a.attnum
