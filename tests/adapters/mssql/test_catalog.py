@@ -61,3 +61,17 @@ def test_uncommitted_ddl_stops_its_own_table_alone(source, adapter):
         with pytest.raises(BusyError, match=r"(?s)locked by another session.*lock_timeout=SECONDS"):
             read(adapter, selection(adapter, "altered"))
     assert selection(adapter).table.estimated_rows == 1
+
+
+def test_what_may_read_a_filtered_table_is_in_doubt_where_references_are_hidden(source, adapter, monkeypatch):
+    for statement in (
+        "CREATE TABLE filtered (id int)",
+        "CREATE TABLE plain (id int)",
+        "CREATE TABLE computing (id int, twice AS id * 2)",
+        "CREATE VIEW over_plain AS SELECT id FROM plain",
+        "CREATE FUNCTION dbo.f(@id int) RETURNS TABLE WITH SCHEMABINDING AS RETURN SELECT 1 AS ok WHERE @id > 0",
+        "CREATE SECURITY POLICY a ADD FILTER PREDICATE dbo.f(id) ON dbo.filtered",
+    ):
+        source.execute(statement)
+    monkeypatch.setattr("rowferry.sources.mssql.connection.MssqlConnection.query_if_allowed", lambda *_: None)
+    assert [table.name.name for table in adapter.catalog().tables if table.doubt] == ["computing", "over_plain"]

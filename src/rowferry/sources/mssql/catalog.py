@@ -8,7 +8,7 @@ from rowferry.model.catalog import Catalog, Column, Identity, Table, best_key
 from rowferry.model.errors import BusyError, DatabaseError
 from rowferry.model.names import SchemaName, TableName
 from rowferry.sources.mssql.connection import MssqlConnection
-from rowferry.sources.mssql.security import filtered_objects
+from rowferry.sources.mssql.security import COMPUTED, filtered_objects
 from rowferry.sources.mssql.types import CLR, ENCRYPTED, MASKED, describe, is_masked, with_collation
 
 USER_OBJECTS = "o.type IN ('U', 'V') AND o.is_ms_shipped = 0"
@@ -50,8 +50,6 @@ JOIN sys.index_columns AS k ON k.object_id = i.object_id AND k.index_id = i.inde
 JOIN sys.columns AS c ON c.object_id = k.object_id AND c.column_id = k.column_id
 WHERE i.is_unique = 1 AND i.is_disabled = 0 AND i.has_filter = 0 AND i.is_hypothetical = 0 AND k.key_ordinal > 0
 ORDER BY k.object_id, k.key_ordinal"""
-
-_COMPUTED = "SELECT object_id, name FROM sys.computed_columns"
 
 # This function gives an error as a row, and does not run the statement.
 _RESULT = """
@@ -159,7 +157,7 @@ def _columns(connection: MssqlConnection, objects: str) -> defaultdict[int, list
         columns[object_id].append(_as_masked(column) if masked else column)
     # The server masks a column that is computed from a masked one too, and does not mark it.
     if with_masks := [object_id for object_id, own in columns.items() if any(map(is_masked, own))]:
-        computed = set(connection.query(_COMPUTED))
+        computed = set(connection.query(COMPUTED))
         for object_id in with_masks:
             columns[object_id] = [_as_masked(c) if (object_id, c.name) in computed else c for c in columns[object_id]]
     return columns

@@ -24,13 +24,14 @@ SELECT f.target_object_id
 FROM sys.security_predicates AS f
 JOIN sys.security_policies AS p ON p.object_id = f.object_id
 WHERE f.predicate_type = 0 AND p.is_enabled = 1"""
-# The first view leads to a synonym, but not on from it.
+# sys.sql_expression_dependencies lists what reads a synonym, but not what the synonym stands for.
 _REFERENCES = """
 SELECT referencing_id, referenced_id FROM sys.sql_expression_dependencies
 WHERE referencing_class = 1 AND referenced_class = 1 AND referenced_id IS NOT NULL
 UNION ALL
 SELECT object_id, OBJECT_ID(base_object_name) FROM sys.synonyms
 WHERE ISNULL(PARSENAME(base_object_name, 3), DB_NAME()) = DB_NAME()"""
+COMPUTED = "SELECT object_id, name FROM sys.computed_columns"
 
 # The pairs of tokens in which a star stands for columns, unlike that of a product or of COUNT(*).
 _ALL_COLUMNS = {("DOT", "STAR"), ("STAR", "COMMA"), ("STAR", "FROM")}
@@ -40,7 +41,7 @@ _UNSEEN_POLICIES = (
     "Grant it VIEW DEFINITION on the database, with no DENY on a schema",
 )
 _UNSEEN_REFERENCES = (
-    "this login cannot see whether the view reads a table that has row security or a masked column.",
+    "this login cannot see whether it reads another table that has row security or a masked column.",
     "Grant it SELECT on sys.sql_expression_dependencies",
 )
 _MASKS = (
@@ -67,7 +68,8 @@ def filtered_objects(
     masked = {object_id for object_id, own in columns.items() if any(map(is_masked, own))}
     references = connection.query_if_allowed(_REFERENCES) if filtered or masked else []
     if references is None:
-        return {**dict.fromkeys(views, _UNSEEN_REFERENCES), **dict.fromkeys(filtered)}
+        computing = {object_id for object_id, _ in connection.query(COMPUTED)} - masked
+        return {**dict.fromkeys(views | computing, _UNSEEN_REFERENCES), **dict.fromkeys(filtered)}
     # A table's own masks are judged by column. It reads another table where a function computes one of its columns.
     over_masks = with_readers(masked, references) - (masked - views)
     return {**dict.fromkeys(over_masks, _MASKS), **dict.fromkeys(with_readers(filtered, references))}
