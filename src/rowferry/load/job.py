@@ -10,7 +10,7 @@ from rowferry.metadata import RunContext
 from rowferry.model.errors import RowferryError
 from rowferry.model.reading import Need
 from rowferry.model.reports import AuditEntry, MethodName
-from rowferry.model.schema import SchemaRequest
+from rowferry.model.schema import BATCH_ID, SchemaRequest
 from rowferry.model.state import Checkpoint, RecordedSchema, TableState
 from rowferry.ports import Target
 from rowferry.sql.deletes import DeleteScope
@@ -131,7 +131,9 @@ class Job(ABC):
 
     @property
     def lacks_index(self) -> bool:
-        return bool(self.request.existing and self.state and self.state.lacks_index)
+        """Tells whether the table may still need its index. Without a state, any that rowferry has filled may."""
+        existing = self.request.existing
+        return bool(existing and (self.state.lacks_index if self.state else existing.column(BATCH_ID)))
 
     def indexing(self, staged: StagedRows) -> list[str]:
         """Gives a table its index before the first merge into it, so that a first load does not wait for it."""

@@ -155,6 +155,16 @@ def test_the_key_is_indexed_once_at_the_first_merge(ferry, source, target):
 
 
 @pytest.mark.targets("postgresql")
+def test_the_key_is_indexed_although_the_state_was_lost(ferry, source, target):
+    source.execute("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+    ferry.run()
+    target.execute(f"DELETE FROM {target.metadata_schema}.load_state")
+    source.execute("INSERT INTO t VALUES (2)")
+    ferry.run()
+    assert target.query(INDEXES) == [("id",)]
+
+
+@pytest.mark.targets("postgresql")
 @pytest.mark.parametrize(("own", "indexes"), [("(b, a, c)", 1), ("(a, c, b)", 2), ("(a, b) WHERE c > 0", 2)])
 def test_a_users_index_on_the_key_is_not_doubled(ferry, source, target, own, indexes):
     source.execute("CREATE TABLE t (a int, b int, c int, PRIMARY KEY (a, b)); INSERT INTO t VALUES (1, 1, 1)")
