@@ -84,7 +84,8 @@ def test_a_new_table_with_a_column_that_is_hidden_elsewhere_waits_for_its_contro
     assert (names(report), held.source_table) == (["customers", "plain"], "backup")
     assert held.reason in report.notices[0]
     assert ferry.call(rowferry.discover) == [held]
-    assert names(ferry.run()) == ["customers", "plain"]
+    again = ferry.run()
+    assert (names(again), again.notices) == (["customers", "plain"], report.notices)
     where = ["--target", target.url, "--control-table", ".".join(ferry.control_table)]
     assert main([*shlex.split(held.reason.split("`")[1])[1:], *where]) == 0
     ferry.run()

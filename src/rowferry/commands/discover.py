@@ -34,6 +34,7 @@ class Found:
     """Source `tables` with no control row, and the `rows` to add. `seen` is what the discovery table must gain.
 
     `not_loaded` names, by source, all the tables that will still have no row. It is None if they were not looked for.
+    Those that are `held` back, each after its source's address, do not count as seen, so that every run names them.
     """
 
     tables: list[DiscoveredTable] = field(default_factory=list)
@@ -41,6 +42,7 @@ class Found:
     seen: dict[str, set[str]] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
     not_loaded: dict[str, list[str]] | None = None
+    held: set[tuple[str, str]] = field(default_factory=set)
 
 
 def discover(settings: Settings, patterns: Sequence[str]) -> list[DiscoveredTable]:
@@ -105,7 +107,8 @@ def find_for_run(
         if opened[name].address in seen or not _was_loaded(session, states, opened[name], table)
     ]
     found = _placed(session, states, opened, listed, [(name, table) for name, table in new if name in adding])
-    found.seen, found.not_loaded = _newly_seen(opened, seen, is_whole=False), _not_loaded(opened, unlisted, found)
+    found.seen = _newly_seen(opened, seen, found.held, is_whole=False)
+    found.not_loaded = _not_loaded(opened, unlisted, found)
     if left_out := [str(opened[name].catalog.shorten(table.name)) for name, table in new if name not in adding]:
         names = first_names(left_out, _NAMES_IN_NOTICE)
         found.notices.append(f"These source tables have no control row: {names}. `rowferry discover` adds them.")
@@ -147,7 +150,7 @@ def find_new_tables(
     unlisted = _unlisted(session, opened, listed)
     chosen = [(name, table) for name, table in unlisted if matches(table_filter.patterns, table.name)]
     found = _placed(session, states, opened, listed, chosen)
-    found.seen = _newly_seen(opened, session.read_seen(), is_whole=not table_filter.patterns)
+    found.seen = _newly_seen(opened, session.read_seen(), found.held, is_whole=not table_filter.patterns)
     found.not_loaded = _not_loaded(opened, unlisted, found)
     return found
 
@@ -188,12 +191,13 @@ def _unlisted(
 
 
 def _newly_seen(
-    opened: Mapping[str, OpenSource], seen: Mapping[str, set[str]], *, is_whole: bool
+    opened: Mapping[str, OpenSource], seen: Mapping[str, set[str]], held: set[tuple[str, str]], *, is_whole: bool
 ) -> dict[str, set[str]]:
     found: dict[str, set[str]] = {}
     for source in opened.values():
         names = {str(table.name) for table in source.catalog.tables if table.discoverable}
-        names = {name for name in names if STAGE_PREFIX not in name} | ({WHOLE_SOURCE} if is_whole else set())
+        names = {name for name in names if STAGE_PREFIX not in name and (source.address, name) not in held}
+        names |= {WHOLE_SOURCE} if is_whole else set()
         found.setdefault(source.address, set()).update(names - seen.get(source.address, set()))
     return found
 
@@ -240,6 +244,7 @@ def _placed(
         elif reason := _would_reveal(table, row, hidden[name]):
             described = replace(described, added=False, reason=reason)
             found.notices.append(f"{described.source_table} is new, and is not loaded: {reason}.")
+            found.held.add((opened[name].address, str(table.name)))
         else:
             found.rows.append(row)
         found.tables.append(described)
