@@ -168,7 +168,9 @@ def overridden(spec: TableSpec, errors: Iterable[RowferryError]) -> TableSpec:
 
 def _lost_rows(plan: LoadPlan, kept: KeptRows) -> Iterator[_Objection]:
     load, rows = f"a load as {plan.spec.mapping.load_type}", "old versions or deleted rows"
-    remedy = "Set LOAD_TYPE back, or choose another TARGET_TABLE_NAME. If those rows are meant to go,"
+    remedy = (
+        "Put its LOAD_TYPE and other settings back, or choose another TARGET_TABLE_NAME. If those rows are meant to go,"
+    )
     if plan.spec.mode.is_keyed:  # A merge cannot drop a key's other versions.
         remedy += " set LOAD_TYPE to FULL for now, and"
     if kept.rows:
