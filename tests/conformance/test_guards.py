@@ -94,6 +94,20 @@ def test_a_new_load_type_drops_no_row_that_only_the_copy_has(ferry, source, firs
 
 
 @once
+@pytest.mark.parametrize(("audit_level", "condition"), [("NONE", None), ("", "id = 2")])
+def test_a_load_that_did_not_count_does_not_vouch_that_no_row_was_kept(ferry, source, audit_level, condition):
+    source.create("t", VERSIONED, [(1, 10, 1), (2, 20, 2)], key="id")
+    ferry.control("t", "INCREMENTAL", "seq", audit_level=audit_level)
+    ferry.run()
+    source.delete("t", id=1)
+    ferry.run(tables=["t"], condition=condition)
+    source.insert("t", (3, 30, 3))
+    ferry.control("t", "FULL")
+    ferry.fails("did not count", "--force")
+    assert ferry.values("t", "id") == [1, 2]
+
+
+@once
 def test_a_history_stays_whole_under_each_wrong_load_type(ferry, source):
     source.create("t", VERSIONED, [(1, 10, 1)], key="id")
     ferry.control("t", "HISTORY", "seq")
@@ -101,9 +115,9 @@ def test_a_history_stays_whole_under_each_wrong_load_type(ferry, source):
         source.update("t", {"seq": seq}, id=1)
         ferry.run()
     source.update("t", {"seq": 4}, id=1)
-    for load_type, remedy in (("INCREMENTAL", "back to HISTORY"), ("APPEND", "back to HISTORY"), ("MIRROR", "back")):
+    for load_type, remedy in (("INCREMENTAL", "to HISTORY"), ("APPEND", "to HISTORY"), ("MIRROR", "")):
         ferry.control("t", load_type, "seq")
-        ferry.fails(f"Set LOAD_TYPE {remedy}")
+        ferry.fails("LOAD_TYPE", f"back {remedy}".strip())
     ferry.control("t", "HISTORY", "seq")
     ferry.run()
     assert [(seq, end is None) for seq, end in ferry.values("t", "seq", "etl_valid_to")] == [

@@ -210,7 +210,9 @@ def diagnose_mismatch(entry: AuditEntry) -> Diagnosis:
     if KEEPS_DELETED_ROWS in entry.notes:
         of_source = f" --source {shlex.quote(entry.source_name)}" if entry.source_name else ""
         setting = f"`rowferry tables set {name} ON_DELETE=DELETE{of_source}`"
-        return Diagnosis(cause, f"It keeps the rows that its source deletes. After {setting}, a run deletes them.")
+        return Diagnosis(
+            cause, f"It keeps the rows that its source deletes. After {setting}, a run follows those deletes."
+        )
     diff = f"rowferry diff {name}{' --source URL' if entry.is_from_changes else ''}"
     return Diagnosis(cause, f"`{diff}` lists the rows, and `{diff} --repair` mends them.")
 

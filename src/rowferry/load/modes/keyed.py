@@ -148,11 +148,11 @@ def gone_rows(builder: MergeBuilder) -> str:
 
 
 def _repeated_in_target(schema: TargetSchema, key: Sequence[ColumnMapping], which: str, repair: str = "") -> TableError:
-    remedy = f"{repair}Set LOAD_TYPE to APPEND to keep them, or load it once as FULL to discard them."
+    remedy = f"{repair}Set LOAD_TYPE to APPEND to keep them, or load it once as FULL, with --force, to discard them."
     if DELETED in schema.metadata_columns:  # A repair or a replace would take the flagged rows with them.
         remedy = _BY_HAND
     cause = f"the target table holds several rows for {which} ({_named(key)})"
-    return TableError(f"{cause}, and an upsert would destroy those versions.", remedy)
+    return TableError(f"{cause}, and a load by key would destroy those versions.", remedy)
 
 
 def _named(key: Sequence[ColumnMapping]) -> str:

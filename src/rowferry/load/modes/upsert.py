@@ -78,6 +78,6 @@ class Upsert(KeyedMode):
             return
         if closed := count_rows(target, existing.name, f"{target.dialect.quote(valid_to)} IS NOT NULL"):
             raise TableError(
-                f"the target table holds {closed:,} closed versions, and an upsert would destroy them.",
-                "Set LOAD_TYPE back to HISTORY to keep them, or load it once as FULL to discard them.",
+                f"the target table holds closed versions ({closed:,}), and an upsert would destroy them.",
+                "Set LOAD_TYPE back to HISTORY to keep them, or load it once as FULL, with --force, to discard them.",
             )
