@@ -284,6 +284,9 @@ def test_a_key_must_lie_within_the_replica_identity(feed, source):
     feed.settings = {"source": source.url, "primary_key_override": "t=code"}
     put(feed, "1.json", debezium(source, "c", 1, {"id": 1, "code": "a"}))
     feed.fails('"code"', "replica identity")
+    feed.run(force="t")
+    feed.fails('"code"', "replica identity")
+    put(feed, "2.json", debezium(source, "c", 2, {"id": 2, "code": "b"}))
     source.execute("ALTER TABLE part REPLICA IDENTITY FULL")
     assert feed.load().rows_inserted == 1
 

@@ -143,7 +143,9 @@ def _columns(pending: PendingTable) -> set[str]:
 
 
 def _doubts_of_key(pending: PendingTable) -> Iterator[TableError]:
-    described, rules = pending.destination.described, pending.lead.rules if pending.files else None
-    if described and rules and rules.needs_key:
-        unlogged = described.unlogged.intersection(rules.key)
-        yield from doubts_of_key(unlogged, pending.destination.source, is_certain=True)
+    destination, rules = pending.destination, pending.lead.rules if pending.files else None
+    built, key = destination.signature, rules.key if rules and rules.needs_key else ()
+    if built and built.transformation is not Transformation.CHANGE_LOG:
+        key = built.key
+    if destination.described:
+        yield from doubts_of_key(destination.described.unlogged.intersection(key), destination.source, is_certain=True)

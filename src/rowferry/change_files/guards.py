@@ -85,7 +85,7 @@ def doubts_of_key(unlogged: Collection[str], source: TableName, *, is_certain: b
 def doubts_of_default(column: str, rows: int, source: TableName, *, is_stated: bool) -> Iterator[TableError]:
     if is_stated:
         reason = "its default may be a function or an expression, which Debezium states as a constant."
-        remedy = "If it is a constant, give --source, or wait until a new row holds it. Otherwise have"
+        remedy = "A constant passes with --source, or once a new row holds it. Otherwise have"
     else:
         reason, remedy = "it may have been renamed, or its default is a function or is not stated.", "Have"
     if rows:
