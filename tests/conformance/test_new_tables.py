@@ -93,6 +93,17 @@ def test_a_new_table_with_a_column_that_is_hidden_elsewhere_waits_for_its_contro
 
 
 @once
+def test_no_command_is_offered_that_would_fail_or_reach_another_table(ferry, source):
+    source.create("customers", {"id": "integer", "ssn": "integer"}, [(1, 1)], key="id")
+    ferry.call(rowferry.discover)
+    ferry.call(rowferry.set_table, "customers", {"EXCLUDE_COLUMNS": "ssn"})
+    source.create("by_ssn", {"ssn": "integer", "id": "integer"}, key="ssn")
+    source.create("only_ssn", {"ssn": "integer"})
+    source.create("cu*", {"id": "integer", "ssn": "integer"}, key="id")
+    assert ["add a control row" in notice for notice in ferry.run().notices] == [True] * 3
+
+
+@once
 def test_a_control_table_that_is_made_anew_does_not_count_as_discovered_whole(ferry, source, target):
     create(source, "old")
     ferry.run()

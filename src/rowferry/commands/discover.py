@@ -257,6 +257,11 @@ def _would_reveal(table: Table, row: ControlRow, hidden: Mapping[str, str | None
     raw = {c.name: hidden[c.name.casefold()] for c in table.columns if c.name.casefold() in revealed}
     if not raw:
         return ""
+    cause = f"another table of its source masks or excludes {', '.join(raw)}"
+    needed = {*table.key, cell(row.incremental_column)}
+    # No command is right where the table cannot do without such a column, or where its name would be a pattern.
+    if needed & raw.keys() or len(raw) == len(table.columns) or {"*", "?"} & set(cell(row.source_table_name)):
+        return f"{cause}; add a control row that says what to load"
     masks = (row.mask_columns, *(f"{written(name)}={mask}" for name, mask in raw.items() if mask))
     excluded = (row.exclude_columns, *(written(name) for name, mask in raw.items() if not mask))
     row = replace(row, mask_columns=",".join(filter(None, masks)), exclude_columns=",".join(filter(None, excluded)))
@@ -264,7 +269,7 @@ def _would_reveal(table: Table, row: ControlRow, hidden: Mapping[str, str | None
     values = [f"{column.upper()}={value}" for column in columns if (value := getattr(row, column))]
     source = ["--source", row.source_name] if row.source_name else []
     command = shlex.join(["rowferry", "tables", "set", cell(row.source_table_name), *values, *source])
-    return f"another table of its source masks or excludes {', '.join(raw)}; to do the same here, run `{command}`"
+    return f"{cause}; to do the same here, run `{command}` with this run's --env or --target"
 
 
 def _like_siblings(row: ControlRow, table: TableName, settings: Settings, listed: Sequence[TableMapping]) -> ControlRow:
