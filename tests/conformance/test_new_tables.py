@@ -99,8 +99,10 @@ def test_no_command_is_offered_that_would_fail_or_reach_another_table(ferry, sou
     ferry.call(rowferry.set_table, "customers", {"EXCLUDE_COLUMNS": "ssn"})
     source.create("by_ssn", {"ssn": "integer", "id": "integer"}, key="ssn")
     source.create("only_ssn", {"ssn": "integer"})
-    source.create("cu*", {"id": "integer", "ssn": "integer"}, key="id")
-    assert ["add a control row" in notice for notice in ferry.run().notices] == [True] * 3
+    ferry.call(rowferry.set_table, "customers", {"TARGET_TABLE_NAME": "sales.people"})
+    for name in ("cu*", "-x", "people"):
+        source.create(name, {"id": "integer", "ssn": "integer"}, key="id")
+    assert ["add a control row" in notice for notice in ferry.run().notices] == [True] * 5
 
 
 @once

@@ -1,5 +1,6 @@
 """`discover`: add control rows for the source tables that have none."""
 
+import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -232,6 +233,7 @@ def _placed(
         for name, source in opened.items()
     }
     found = Found()
+    names = [(m.source, m.target) for m in listed] + [(t.name, to) for (_, t), to in zip(tables, targets, strict=True)]
     for (name, table, short), target in zip(new, targets, strict=True):
         described, row = _describe(name, table, short, catalog.shorten(target))
         if target.name.casefold() != short.name.casefold():
@@ -241,7 +243,7 @@ def _placed(
         if target in occupied:
             reason = f"the target {target} holds rows that rowferry did not write; add a control row to adopt it"
             described = replace(described, added=False, reason=reason)
-        elif reason := _would_reveal(table, row, hidden[name]):
+        elif reason := _would_reveal(table, row, hidden[name], names):
             described = replace(described, added=False, reason=reason)
             found.notices.append(f"{described.source_table} is new, and is not loaded: {reason}.")
             found.held.add((opened[name].address, str(table.name)))
@@ -251,24 +253,30 @@ def _placed(
     return found
 
 
-def _would_reveal(table: Table, row: ControlRow, hidden: Mapping[str, str | None]) -> str:
-    """Gives the reason to leave a table out, if `row` would load raw a column with a name that is `hidden`."""
+def _would_reveal(
+    table: Table, row: ControlRow, hidden: Mapping[str, str | None], names: Sequence[tuple[TableName, TableName]]
+) -> str:
+    """Gives the reason to leave a table out, if `row` would load raw a column with a name that is `hidden`.
+
+    `names` are the source and the target of every table, this one too.
+    """
     revealed = hidden.keys() - hidden_columns([row]).keys()
     raw = {c.name: hidden[c.name.casefold()] for c in table.columns if c.name.casefold() in revealed}
     if not raw:
         return ""
     cause = f"another table of its source masks or excludes {', '.join(raw)}"
-    needed = {*table.key, cell(row.incremental_column)}
-    # No command is right where the table cannot do without such a column, or where its name would be a pattern.
-    if needed & raw.keys() or len(raw) == len(table.columns) or {"*", "?"} & set(cell(row.source_table_name)):
-        return f"{cause}; add a control row that says what to load"
+    needed, typed = {*table.key, cell(row.incremental_column)}, cell(row.source_table_name)
+    is_ambiguous = re.search("^-|[*?]", typed) or sum(matches([typed], *pair) for pair in names) > 1
+    # No command is right where the table cannot do without such a column, or where its name means more than itself.
+    if needed & raw.keys() or len(raw) == len(table.columns) or is_ambiguous:
+        return f"{cause}; add a control row that says what to load, with `rowferry tables import`"
     masks = (row.mask_columns, *(f"{written(name)}={mask}" for name, mask in raw.items() if mask))
     excluded = (row.exclude_columns, *(written(name) for name, mask in raw.items() if not mask))
     row = replace(row, mask_columns=",".join(filter(None, masks)), exclude_columns=",".join(filter(None, excluded)))
     columns = ("target_table_name", "load_type", "incremental_column", *_COLUMN_RULES)
     values = [f"{column.upper()}={value}" for column in columns if (value := getattr(row, column))]
     source = ["--source", row.source_name] if row.source_name else []
-    command = shlex.join(["rowferry", "tables", "set", cell(row.source_table_name), *values, *source])
+    command = shlex.join(["rowferry", "tables", "set", typed, *values, *source])
     return f"{cause}; to do the same here, run `{command}` with this run's --env or --target"
 
 

@@ -29,7 +29,7 @@ def count_kept_rows(plan: LoadPlan, source: Source, session: Session) -> KeptRow
         if spec.scripts.transform:
             return KeptRows(ended, doubt="its rows are transformed")
         if state.target_rows is None or state.source_rows is None:
-            return KeptRows(ended, doubt="its last load did not count them")
+            return KeptRows(ended, doubt="its last load, with --where or without an audit, did not count them")
         # Rows that the source has gained since the last load would hide the surplus that there was then.
         surplus_then = state.target_rows - state.source_rows
         whole = replace(spec.everything, table=replace(spec.table, limit=None))  # `check` plans for a few rows.
