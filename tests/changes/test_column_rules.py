@@ -82,6 +82,18 @@ def test_a_name_that_is_masked_elsewhere_stops_a_table_that_comes_with_it_later(
     assert "three" in repr(feed.target.rows("u"))
 
 
+@pytest.mark.parametrize("is_new_table", [True, False])
+def test_a_mask_that_is_left_out_of_one_run_still_stops_its_name_elsewhere(feed, is_new_table):
+    keys = {"primary_key_override": ["t=id", "u=id"]}
+    feed.put("1.json", event("c", 1, (1, "a", "one")))
+    if not is_new_table:
+        feed.put("2.json", event("c", 2, (1,), table="u", columns={"id": "int32"}))
+    feed.run(**keys, mask_columns=["t.body=hash", "t.name=null"])
+    feed.put("3.json", event("c", 3, (2, "b", "two"), table="u"))
+    assert any('"body", "name" raw' in entry.error for entry in feed.attempt(**keys).failed)
+    assert "two" not in repr([] if is_new_table else feed.target.rows("u"))
+
+
 def test_force_does_not_settle_an_unknown_table_that_raised_no_doubt(feed):
     masks = {"mask_columns": ["clients.body=hash"]}
     feed.put("1.json", event("c", 1, (1,), columns={"id": "int32"}))

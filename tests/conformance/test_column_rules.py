@@ -314,3 +314,32 @@ def test_force_lets_a_new_column_load_raw_from_then_on(ferry, source):
     source.update("u", {"nm": "nut"}, id=1)
     ferry.run()
     assert ferry.values("u", "nm") == ["nut"]
+
+
+@once
+@pytest.mark.parametrize("has_state", [True, False])
+def test_a_mask_that_no_load_has_used_yet_stops_a_new_column_too(ferry, source, target, has_state):
+    people(source)
+    source.create("u", {"id": "integer"}, [(1,)], "id")
+    ferry.control("t", "MIRROR")
+    ferry.control("u", "MIRROR")
+    ferry.run()
+    ferry.call(rowferry.set_table, "t", {"MASK_COLUMNS": "email=hash, nm=null"})
+    source.add_column("u", "email", "varchar(80)", "one@x.test")
+    source.add_column("u", "nm", "varchar(9)", "bolt")
+    if not has_state:
+        target.drop((*ferry.control_table[:-1], "load_state"))
+    ferry.fails('"email", "nm"', tables=["u"])
+    assert not {"email", "nm"} & set(target.columns("u"))
+
+
+@once
+def test_a_stop_names_every_guard_that_force_would_override(ferry, source):
+    people(source)
+    source.create("u", {"id": "integer", "pin": "integer"}, [(1, 7)], "id")
+    ferry.control("t", "MIRROR", mask_columns="email=hash")
+    ferry.control("u", "MIRROR", mask_columns="pin=null")
+    ferry.run()
+    ferry.control("u", "MIRROR")
+    source.add_column("u", "email", "varchar(80)", "one@x.test")
+    ferry.fails('"pin" was masked', 'Also, it would begin to load "email"')

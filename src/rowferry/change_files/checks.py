@@ -10,27 +10,37 @@ from rowferry.change_files.events import column_rules
 from rowferry.change_files.guards import doubts_of_key, doubts_of_rescaling, forcing, overruled
 from rowferry.change_files.source_tables import SourceCatalog, SourceTable, require_decoded, rescaled
 from rowferry.config.changes import ChangeOptions, Transformation
-from rowferry.model.errors import TableError, did_you_mean
+from rowferry.model.errors import TableError, did_you_mean, would_expose
 from rowferry.model.names import TableName, find_name
 from rowferry.model.spec import OnDrift
 
 
 class SettingChecks:
-    """The checks of one run. Its files hold the `arriving` tables, and earlier ones held those that are `loaded`."""
+    """The checks of one run. Its files hold the `arriving` tables, and earlier ones held those that are `loaded`.
+
+    Earlier loads have `masked` columns of these names.
+    """
 
     def __init__(
-        self, options: ChangeOptions, catalog: SourceCatalog | None, arriving: Set[TableName], loaded: Set[TableName]
+        self,
+        options: ChangeOptions,
+        catalog: SourceCatalog | None,
+        arriving: Set[TableName],
+        loaded: Set[TableName],
+        masked: Set[str],
     ) -> None:
         sources = arriving | loaded
         spelling.require_forced(options, sources)
         self._options, self._catalog, self._sources = options, catalog, sources
         self._listed = [catalog.name_in_files(table.name) for table in catalog.catalog.tables] if catalog else []
         self._unused = spelling.unused_rules(options, [*sources, *self._listed])
-        self._masked = {name for rule in options.mask_columns for name in rule.columns}
-        self._has_masked = any(rule.covers(source) for rule in options.mask_columns for source in loaded)
+        self._masked = masked | {name for rule in options.mask_columns for name in rule.columns}
+        self._has_masked = bool(masked) or any(
+            rule.covers(source) for rule in options.mask_columns for source in loaded
+        )
 
     def check(self, pending: PendingTable) -> None:
-        """Raises the first reason not to load a table. Those that --force overrules become its notes."""
+        """Raises the reasons not to load a table. Those that --force overrules become its notes."""
         source, columns = pending.destination.source, _columns(pending)
         doubts = chain(
             self._doubts_of_names(pending, columns),
@@ -113,10 +123,10 @@ class SettingChecks:
         known = [column.source for column in recorded.columns] if recorded else []
         typed = (name for shape in pending.shapes for name, type_ in shape.types.items() if type_)
         new = (name for name in typed if not find_name(name, known))
-        if name := column_rules(source, self._options).first_exposed(new, self._masked):
+        if names := column_rules(source, self._options).exposed(new, self._masked):
             yield TableError(
-                f'its new column "{name}" would be loaded raw, and another table masks a column of that name.',
-                f"Add it to mask_columns or exclude_columns. If its values may be seen, {forcing(source)}.",
+                would_expose(names),
+                f"Add each to mask_columns or exclude_columns. If the values may be seen, {forcing(source)}.",
             )
 
     def _doubts_of_types(self, pending: PendingTable) -> Iterator[TableError]:

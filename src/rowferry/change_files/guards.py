@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from rowferry.change_files.files.ledger import Entry
 from rowferry.change_files.files.reading import ReadFile
 from rowferry.change_files.stream import Stream
-from rowferry.model.errors import TableError
+from rowferry.model.errors import TableError, together
 from rowferry.model.names import TableName
 
 
@@ -115,10 +115,8 @@ def doubts_of_rescaling(changed: Iterable[tuple[str, str, str]], source: TableNa
 
 
 def overruled(doubts: Iterator[TableError], *, is_forced: bool) -> list[str]:
-    """Raises the first doubt, unless the table is forced. Then it gives a note for each."""
-    notes = []
-    for doubt in doubts:
-        if not is_forced:
-            raise doubt
-        notes.append(f"Loaded by --force, although {doubt.cause}")
-    return notes
+    """Raises the doubts, unless the table is forced. Then it gives a note for each."""
+    found = list(doubts)
+    if found and not is_forced:
+        raise together(found)
+    return [f"Loaded by --force, although {doubt.cause}" for doubt in found]

@@ -87,7 +87,7 @@ class _Run:
             raise ConfigError("stage_prefix is too long for this target's names.", "Shorten it.")
         session.tables = replace(session.tables, stage_prefix=prefix)
         states = session.read_states()
-        self.masks, self.ledger = states.masks, Ledger.open(session)
+        self.masks, self.masked, self.ledger = states.masks, states.masked_columns, Ledger.open(session)
         entries = self.ledger.read_entries(session)
         self.run_context = session.prepare_loads(states, RunOptions.user)
         self.destinations = Destinations(session, states, entries, options, catalog)
@@ -105,7 +105,7 @@ class _Run:
                 self.context.stop.set()
                 raise
             sources = {source for file in files for source in backlog.sources(file)} | new_files.tables.keys()
-            checks = SettingChecks(self.options, self.catalog, sources, self.destinations.sources)
+            checks = SettingChecks(self.options, self.catalog, sources, self.destinations.sources, self.masked)
             self.log.observer.planned(len(sources) + len(new_files.strays))
             idle = {source: PendingTable(self.destinations.of(source)) for source in sources}
             plans = self.plan([new_files.tables.get(source, idle[source]) for source in sorted(sources)], checks, adopt)

@@ -32,6 +32,10 @@ class States:
     def masks(self) -> set[str]:
         return {mask for state in self.newest.values() for mask in state.masks.values()}
 
+    @property
+    def masked_columns(self) -> set[str]:
+        return {name for state in self.newest.values() for name in state.masks}
+
 
 class StateTable(OwnTable):
     def read(self, target: Target, only: TableName | None = None) -> States:

@@ -48,10 +48,10 @@ class ColumnRules:
         """Whether the column's values are changed, so that no engine can stand in for the rules."""
         return name in self.conversions or name in self.masks
 
-    def first_exposed(self, new: Iterable[str], masked: Iterable[str]) -> str | None:
-        """Finds a `new` column that would be loaded raw and unasked, though its name is `masked` in another table."""
+    def exposed(self, new: Iterable[str], masked: Iterable[str]) -> list[str]:
+        """Finds the `new` columns that would be loaded raw and unasked, though their names are `masked` elsewhere."""
         names = set() if self.included else {name.casefold() for name in masked}
-        return next((name for name in new if name.casefold() in names and name not in self.masks), None)
+        return sorted({name for name in new if name.casefold() in names and name not in self.masks})
 
     def staged_type(self, column: Column) -> ColumnType:
         return TEXT if self.masks.get(column.name) is Mask.HASH else self.conversions.get(column.name, column.type)

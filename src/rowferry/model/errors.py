@@ -2,7 +2,7 @@
 
 import difflib
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rowferry.model.secrets import redact
@@ -80,6 +80,17 @@ def table_is_locked(database: object) -> BusyError:
         f"another session of {database} holds a lock on the table, or waits for one.",
         "Run again when it has ended. To wait longer, add ?lock_timeout=SECONDS to that URL.",
     )
+
+
+def together(errors: Sequence[RowferryError]) -> RowferryError:
+    """Gives the first of a table's guards with the causes of the others, since --force would override them all."""
+    first, *others = errors
+    return type(first)(" Also, ".join(error.cause for error in errors), first.remedy) if others else first
+
+
+def would_expose(columns: Sequence[str]) -> str:
+    names = ", ".join(f'"{name}"' for name in columns)
+    return f"it would begin to load {names} raw, and another table masks columns so named."
 
 
 def force_once(table: str) -> str:

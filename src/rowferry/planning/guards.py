@@ -8,7 +8,7 @@ from itertools import product
 from typing import NamedTuple, TypeAlias
 
 from rowferry.model.catalog import Catalog, Column, Identity, Table
-from rowferry.model.errors import RowferryError, TableError, force_once, rows_are_hidden
+from rowferry.model.errors import RowferryError, TableError, force_once, rows_are_hidden, would_expose
 from rowferry.model.names import TableName, find_name
 from rowferry.model.plan import LoadPlan
 from rowferry.model.reading import SourceOptions
@@ -220,18 +220,18 @@ def _unmasked_results(plan: LoadPlan) -> Iterator[_Objection]:
         )
 
 
-def _unmasked_columns(plan: LoadPlan, masked: Collection[str]) -> Iterator[_Objection]:
-    """Objects to a new column with a name that another table masks."""
-    spec, state, recorded = plan.spec, plan.state, plan.request.recorded
+def new_columns(plan: LoadPlan) -> list[str]:
+    """Names the source's columns that an existing copy has not had. Without a state, the copy's own names tell."""
+    state, recorded, existing = plan.state, plan.request.recorded, plan.request.existing
     if not (state and recorded):
-        return
-    known = [*(column.source for column in recorded.columns), *(state.declared if spec.scripts.transform else ())]
-    new = (mapped.source for mapped in plan.schema.columns if not find_name(mapped.source, known))
-    if name := spec.rules.first_exposed(new, masked):
-        yield (
-            f'its new column "{name}" would be loaded raw, and another table masks a column of that name.',
-            "Add it to MASK_COLUMNS or EXCLUDE_COLUMNS. If its values may be seen,",
-        )
+        return [mapped.source for mapped in plan.schema.columns if existing and not existing.column(mapped.name)]
+    known = [*(column.source for column in recorded.columns), *(state.declared if plan.spec.scripts.transform else ())]
+    return [mapped.source for mapped in plan.schema.columns if not find_name(mapped.source, known)]
+
+
+def _unmasked_columns(plan: LoadPlan, masked: Collection[str]) -> Iterator[_Objection]:
+    if masked and (names := plan.spec.rules.exposed(new_columns(plan), masked)):
+        yield would_expose(names), "Add each to MASK_COLUMNS or EXCLUDE_COLUMNS. If the values may be seen,"
 
 
 def _other_sources(plan: LoadPlan, source: Catalog) -> Iterator[_Objection]:

@@ -13,7 +13,7 @@ from rowferry.load.modes import LOAD_TYPES
 from rowferry.metadata import Mismatches, Session, States
 from rowferry.model.catalog import Catalog
 from rowferry.model.control import ControlRow, cell
-from rowferry.model.errors import ConfigError, DatabaseError, RowferryError, TableError, rows_are_hidden
+from rowferry.model.errors import ConfigError, DatabaseError, RowferryError, TableError, rows_are_hidden, together
 from rowferry.model.log import LogChanges
 from rowferry.model.plan import LoadPlan, Window
 from rowferry.model.reading import Moment, RowVersion
@@ -24,6 +24,7 @@ from rowferry.model.spec import VERIFY_ALWAYS, VERIFY_NEVER, AuditLevel, OnDrift
 from rowferry.model.state import TableState
 from rowferry.planning.checkpoints import is_costly_to_probe, may_skip, probed_rows
 from rowferry.planning.comparison import liveness_columns
+from rowferry.planning.discovery import hidden_columns
 from rowferry.planning.doubts import (
     doubt,
     has_mendable_mismatch,
@@ -35,6 +36,7 @@ from rowferry.planning.doubts import (
 from rowferry.planning.guards import (
     has_allowed_policies,
     is_other_database,
+    new_columns,
     objections,
     origin_of,
     overridden,
@@ -228,18 +230,23 @@ def guarded(
     rivals = session.read_rivals(states) if any(plan.request.existing for plan in plans) else {}
     transforms = transforms_used(states.newest.values(), session.tables.control.name)
     masks, allowed, stopped = states.masks, [], list[tuple[TableMapping, RowferryError]]()
-    masked = {name for state in states.newest.values() for name in state.masks}
-    masked.update(name for plan in plans for name in plan.spec.rules.masks)
+    masked = _masked_columns(session, states) if any(map(new_columns, plans)) else set()
     for plan in plans:
         mapping = plan.spec.mapping
         source, others = sources.get(mapping.source_name), rivals.get(str(mapping.target), ())
         kept = count_kept_rows(plan, source.connection, session)
         errors = objections(plan, source.catalog, others, transforms, masks, masked, kept, session.dialect)
         if errors and not force:
-            stopped.append((mapping, errors[0]))
+            stopped.append((mapping, together(errors)))
         else:
             allowed.append(replace(plan, spec=overridden(plan.spec, errors)))
     return allowed, stopped
+
+
+def _masked_columns(session: Session, states: States) -> set[str]:
+    """Names the columns that any table's last load masked, or that its control row masks, chosen or not."""
+    rows = (replace(row, exclude_columns=None) for row in session.read_control())
+    return states.masked_columns | set(hidden_columns(rows))
 
 
 def _notice_edits(tables: Sequence[_Table], session: Session) -> None:
