@@ -11,7 +11,7 @@ from rowferry.change_files.guards import doubts_of_key, doubts_of_rescaling, for
 from rowferry.change_files.source_tables import SourceCatalog, SourceTable, require_decoded, rescaled
 from rowferry.config.changes import ChangeOptions, Transformation
 from rowferry.model.errors import TableError, did_you_mean, would_expose
-from rowferry.model.names import TableName, find_name
+from rowferry.model.names import TableName, missing_names
 from rowferry.model.spec import OnDrift
 
 
@@ -122,8 +122,7 @@ class SettingChecks:
             return
         known = [column.source for column in recorded.columns] if recorded else []
         typed = (name for shape in pending.shapes for name, type_ in shape.types.items() if type_)
-        new = (name for name in typed if not find_name(name, known))
-        if names := column_rules(source, self._options).exposed(new, self._masked):
+        if names := column_rules(source, self._options).exposed(missing_names(typed, known), self._masked):
             yield TableError(
                 would_expose(names),
                 f"Add each to mask_columns or exclude_columns. If the values may be seen, {forcing(source)}.",
@@ -153,9 +152,15 @@ def _columns(pending: PendingTable) -> set[str]:
 
 
 def _doubts_of_key(pending: PendingTable) -> Iterator[TableError]:
-    destination, rules = pending.destination, pending.lead.rules if pending.files else None
-    built, key = destination.signature, rules.key if rules and rules.needs_key else ()
+    if described := pending.destination.described:
+        unlogged = described.unlogged.intersection(_merge_key(pending))
+        yield from doubts_of_key(unlogged, pending.destination.source, is_certain=True)
+
+
+def _merge_key(pending: PendingTable) -> Collection[str]:
+    """Gives the key that a table was built with, or else the one that its files will be merged by."""
+    built = pending.destination.signature
     if built and built.transformation is not Transformation.CHANGE_LOG:
-        key = built.key
-    if destination.described:
-        yield from doubts_of_key(destination.described.unlogged.intersection(key), destination.source, is_certain=True)
+        return built.key
+    rules = pending.lead.rules if pending.files else None
+    return rules.key if rules and rules.needs_key else ()

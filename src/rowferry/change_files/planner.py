@@ -223,10 +223,8 @@ def _defaults(pending: PendingTable, recorded: RecordedSchema | None, columns: S
 def _unproven(pending: PendingTable, columns: Set[str]) -> frozenset[str]:
     """Finds the new defaults that may not be constants. The source's catalogue settles that, or else a row."""
     remembered, described = pending.destination.remembered, pending.destination.described
-    earlier, seen = (
-        remembered.get("unproven", ()),
-        [pair for shape in pending.shapes for pair in shape.doubtful.items()],
-    )
+    earlier = remembered.get("unproven", ())
+    seen = [pair for shape in pending.shapes for pair in shape.doubtful.items()]
     is_constant = dict.fromkeys((*earlier, *(name for name, _ in seen)), False)
     is_constant |= {name: True for name, is_held in seen if is_held}
     is_constant |= described.has_constant_default if described else {}

@@ -51,6 +51,12 @@ def find_name(wanted: str, names: Iterable[str]) -> str | None:
     return alike[0] if len(alike) == 1 else None
 
 
+def missing_names(wanted: Iterable[str], names: Sequence[str]) -> list[str]:
+    """Gives, once each, those of `wanted` that `find_name` does not find. Exact matches cost no search."""
+    exact = set(names)
+    return [name for name in dict.fromkeys(wanted) if name not in exact and not find_name(name, names)]
+
+
 @dataclass(frozen=True, order=True)
 class SchemaName:
     """A schema's name. An empty `database` is the one that the connection opened."""

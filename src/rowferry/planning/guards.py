@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 from rowferry.model.catalog import Catalog, Column, Identity, Table
 from rowferry.model.errors import RowferryError, TableError, force_once, rows_are_hidden, would_expose
-from rowferry.model.names import TableName, find_name
+from rowferry.model.names import TableName, missing_names
 from rowferry.model.plan import LoadPlan
 from rowferry.model.reading import SourceOptions
 from rowferry.model.schema import BATCH_ID, DELETED, VALID_TO
@@ -226,7 +226,7 @@ def new_columns(plan: LoadPlan) -> list[str]:
     if not (state and recorded):
         return [mapped.source for mapped in plan.schema.columns if existing and not existing.column(mapped.name)]
     known = [*(column.source for column in recorded.columns), *(state.declared if plan.spec.scripts.transform else ())]
-    return [mapped.source for mapped in plan.schema.columns if not find_name(mapped.source, known)]
+    return missing_names((mapped.source for mapped in plan.schema.columns), known)
 
 
 def _unmasked_columns(plan: LoadPlan, masked: Collection[str]) -> Iterator[_Objection]:
