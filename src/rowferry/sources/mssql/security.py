@@ -14,7 +14,7 @@ from rowferry.sql.scripts import tokens_of
 _SEES_DATABASE = "SELECT HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'VIEW DEFINITION')"
 # A DENY on a schema beats the database's GRANT, and a policy need not lie in its table's schema.
 _UNSEEN_SCHEMAS = """
-SELECT name FROM sys.schemas
+SELECT QUOTENAME(name) FROM sys.schemas
 WHERE name NOT IN (N'sys', N'INFORMATION_SCHEMA')
     AND HAS_PERMS_BY_NAME(QUOTENAME(name), 'SCHEMA', 'VIEW DEFINITION') = 0"""
 
@@ -54,8 +54,7 @@ def missing_grants(connection: MssqlConnection) -> list[str]:
     """Gives the permissions without which a policy may be hidden from this login."""
     if connection.query(_SEES_DATABASE) != [(1,)]:
         return ["VIEW DEFINITION"]
-    schemas = (name.replace("]", "]]") for (name,) in connection.query(_UNSEEN_SCHEMAS))
-    return [f"VIEW DEFINITION ON SCHEMA::[{name}]" for name in schemas]
+    return [f"VIEW DEFINITION ON SCHEMA::{name}" for (name,) in connection.query(_UNSEEN_SCHEMAS)]
 
 
 def filtered_objects(
