@@ -300,13 +300,17 @@ def test_a_new_column_with_a_name_that_is_masked_elsewhere_stops_its_table(ferry
     assert ferry.values("u", "email") == [hashed("one@x.test")]
 
 
-@once
-def test_force_lets_a_new_column_load_raw_from_then_on(ferry, source):
+def load_two_unmasked(ferry, source):
     people(source)
     source.create("u", {"id": "integer"}, [(1,)], "id")
     ferry.control("t", "MIRROR")
     ferry.control("u", "MIRROR")
     ferry.run()
+
+
+@once
+def test_force_lets_a_new_column_load_raw_from_then_on(ferry, source):
+    load_two_unmasked(ferry, source)
     ferry.call(rowferry.set_table, "t", {"MASK_COLUMNS": "nm=null"})
     source.add_column("u", "nm", "varchar(9)", "bolt")
     ferry.fails('"nm"', "--force --table u")
@@ -319,11 +323,7 @@ def test_force_lets_a_new_column_load_raw_from_then_on(ferry, source):
 @once
 @pytest.mark.parametrize("has_state", [True, False])
 def test_a_mask_that_no_load_has_used_yet_stops_a_new_column_too(ferry, source, target, has_state):
-    people(source)
-    source.create("u", {"id": "integer"}, [(1,)], "id")
-    ferry.control("t", "MIRROR")
-    ferry.control("u", "MIRROR")
-    ferry.run()
+    load_two_unmasked(ferry, source)
     ferry.call(rowferry.set_table, "t", {"MASK_COLUMNS": "email=hash, nm=null"})
     source.add_column("u", "email", "varchar(80)", "one@x.test")
     source.add_column("u", "nm", "varchar(9)", "bolt")
